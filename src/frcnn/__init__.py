@@ -1,0 +1,1 @@
+"""A Faster R-CNN object detector."""

@@ -1,0 +1,47 @@
+"""What every format is read into, and written from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One image and its N objects. Coordinates are the upright image's pixels."""
+
+    image: Path
+    width: int
+    height: int
+    boxes: NDArray[np.float64]  # (N, 4): x1, y1, x2, y2
+    labels: NDArray[np.int64]  # (N,): places in the dataset's `classes`, from 0
+    difficult: NDArray[np.bool_]  # (N,): VOC's flag
+    crowd: NDArray[np.bool_]  # (N,): COCO's flag
+    areas: NDArray[np.float64] | None = None  # (N,): COCO's mask areas, where the file gives them
+    scores: NDArray[np.float64] | None = None  # (N,): only where the objects are predictions
+
+    @property
+    def ignored(self) -> NDArray[np.bool_]:
+        """The objects that count as neither a positive nor a negative in training."""
+        return self.difficult | self.crowd
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong with one file, and what was done about it."""
+
+    kind: str
+    file: str
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked and repaired labels. A dataset that has no splits has the one split "all"."""
+
+    root: Path
+    format: str
+    classes: list[str]
+    splits: dict[str, list[Sample]]
+    problems: list[Problem] = field(default_factory=list)
