@@ -1,0 +1,57 @@
+"""The result of an evaluation, as data and as a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from rich.cells import cell_len
+
+from frcnn.data.dataset import Sample
+
+Metric = Literal["coco", "voc07", "voc12"]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions from 0 to 1, or None where there was nothing to find."""
+
+    protocol: str
+    metric: Metric
+    images: int
+    summary: dict[str, float | None]
+    per_class: dict[str, dict[str, Any]]  # "objects", "AP" and, for COCO, "AP50"
+
+    @property
+    def headline(self) -> float:
+        """COCO's AP or VOC's mAP; 0 when there was nothing to find."""
+        return self.summary["AP" if self.metric == "coco" else "mAP"] or 0.0
+
+    def as_dict(self) -> dict[str, Any]:
+        heading = {"metric": self.metric, "protocol": self.protocol, "images": self.images}
+        return {**heading, **self.summary, "per_class": self.per_class}
+
+    def __str__(self) -> str:
+        blocks = [
+            f"{self.protocol} on {self.images:,} image{'s' * (self.images != 1)}, in percent",
+            _table([list(self.summary), list(self.summary.values())]),
+        ]
+        if rows := [{"class": name, **row} for name, row in self.per_class.items()]:
+            blocks.append(_table([list(rows[0]), *(list(row.values()) for row in rows)]))
+        return "\n\n".join(blocks)
+
+
+def count_objects(truth: Sequence[Sample], classes: int) -> list[int]:
+    """How many objects of each class there are to find."""
+    return np.bincount(np.concatenate([s.labels[~s.ignored] for s in truth]), minlength=classes).tolist()
+
+
+def _table(rows: list[list[Any]]) -> str:
+    """The first column is aligned left and the rest right, in terminal cells: a Chinese character fills two."""
+    cells = [["-" if v is None else f"{100 * v:.1f}" if isinstance(v, float) else str(v) for v in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for first, *rest in cells:
+        line = first + " " * (widths[0] - cell_len(first)) + "".join(map(str.rjust, rest, (w + 2 for w in widths[1:])))
+        lines.append(line.rstrip())
+    return "\n".join(lines)
