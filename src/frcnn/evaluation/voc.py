@@ -73,5 +73,6 @@ def _average_precision(hits: NDArray, objects: int, metric: Metric) -> float:
     precision = correct / np.arange(1, len(hits) + 1)
     envelope = np.maximum.accumulate(precision[::-1])[::-1]  # the best precision at this recall or beyond
     if metric == "voc07":
-        return float(np.append(envelope, 0)[np.searchsorted(correct / objects, np.arange(11) / 10)].mean())
+        # Not exact tenths: 0.3, 0.6 and 0.7 come out a hair high, and published scores depend on that.
+        return float(np.append(envelope, 0)[np.searchsorted(correct / objects, np.linspace(0, 1, 11))].mean())
     return float(envelope[hits].sum() / objects)
