@@ -1,5 +1,6 @@
 """What every format is read into, and written from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,8 @@ class Sample:
     crowd: NDArray[np.bool_]  # (N,): COCO's flag
     areas: NDArray[np.float64] | None = None  # (N,): COCO's mask areas, where the file gives them
     scores: NDArray[np.float64] | None = None  # (N,): only where the objects are predictions
+    fingerprint: str = ""  # a short hash of the image file's content, which outlives a move or a new name
+    image_id: int | str | None = None  # COCO's
 
     @property
     def ignored(self) -> NDArray[np.bool_]:
@@ -45,3 +48,18 @@ class Dataset:
     classes: list[str]
     splits: dict[str, list[Sample]]
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # choices made in reading, as sentences
+    category_ids: dict[str, int] = field(default_factory=dict)  # COCO's, by class name
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Each image once, however many splits list it."""
+        return distinct(sample for split in self.splits.values() for sample in split)
+
+
+def distinct(samples: Iterable[Sample]) -> list[Sample]:
+    """The first sample of each image file."""
+    first: dict[Path, Sample] = {}
+    for sample in samples:
+        first.setdefault(sample.image, sample)
+    return list(first.values())
