@@ -21,7 +21,7 @@ def test_outline_follows_the_box_and_the_label_sits_on_it():
     pixels = draw([BOX], ["cat"])
     outline = np.zeros((200, 300), bool)
     outline[60:161, 50:151] = True
-    outline[61:160, 51:150] = False
+    outline[62:159, 52:149] = False
     assert (painted(pixels, "cat")[60:] == outline[60:]).all()
     assert painted(pixels, "cat")[45:60, 50].all()
     assert not pixels[:45].any()
@@ -76,8 +76,13 @@ def test_lines_and_text_grow_with_the_image():
     assert big[:600, 500].sum() == 67
 
 
-def test_a_note_dashes_the_box():
-    side = painted(draw([BOX], ["cat"], notes=["crowd"]), "cat")[70:150, 50]
+def test_small_objects_get_smaller_text():
+    big = painted(draw([[500, 600, 530, 630]], ["cat"], size=(3000, 2000)), "cat")
+    assert big[:600, 500].sum() == 20
+
+
+def test_dashed_box():
+    side = painted(draw([BOX], ["cat"], dashed=np.array([True])), "cat")[70:150, 50]
     assert 0.4 < side.mean() < 0.8
 
 

@@ -4,7 +4,7 @@ import colorsys
 import hashlib
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,32 +21,33 @@ def draw_boxes(
     names: Sequence[str],
     scores: NDArray | None = None,
     *,
-    notes: Sequence[str] | None = None,
+    dashed: NDArray[np.bool_] | None = None,
 ) -> Image.Image:
-    """An RGB copy with the (N, 4) xyxy boxes on it. A box that has a note, such as "crowd", is dashed.
+    """An RGB copy with the (N, 4) xyxy boxes on it.
 
     Labels never cover each other: the best scores are placed first, and a label with no room left is left out.
     """
     canvas = image.convert("RGB")
+    if not len(boxes):
+        return canvas
     pen = ImageDraw.Draw(canvas)
-    side = math.sqrt(canvas.width * canvas.height)
-    line, text_size = max(1, round(side / 400 + 0.8)), max(12, round(side / 50 + 5))
+    text_size = _text_size(canvas, boxes)
+    line = round(text_size / 8)
     corners = np.clip(np.round(boxes), 0, np.tile(canvas.size, 2) - 1).astype(int).tolist()
     best_first = np.arange(len(names)) if scores is None else np.argsort(-scores, kind="stable")
-    notes = notes or [""] * len(names)
 
     for i in reversed(best_first):
-        if notes[i]:
+        if dashed is not None and dashed[i]:
             _dashed_rectangle(pen, corners[i], class_colour(names[i]), line)
         else:
             pen.rectangle(corners[i], outline=class_colour(names[i]), width=line)
 
     if min(canvas.size) < 3 * text_size:  # a label would hide the picture
         return canvas
-    strip = cache(text_strip)
+    strip = lru_cache(text_strip)
     taken = np.zeros((canvas.height, canvas.width), bool)
     for i in best_first:
-        text = names[i] + ("" if scores is None else f" {scores[i]:.2f}") + (f" ({notes[i]})" if notes[i] else "")
+        text = names[i] if scores is None else f"{names[i]} {scores[i]:.2f}"
         colour = class_colour(names[i])
         _place(canvas, strip(text, text_size, canvas.width, _ink_on(colour), colour), corners[i], taken)
     return canvas
@@ -59,6 +60,13 @@ def class_colour(name: str) -> Colour:
     hue = np.interp(step, np.linspace(0, 1, len(HUES)), HUES) / 360
     red, green, blue = (round(255 * c) for c in colorsys.hsv_to_rgb(hue, 0.6 + 0.4 * saturation, 0.7 + 0.3 * value))
     return red, green, blue
+
+
+def _text_size(image: Image.Image, boxes: NDArray) -> int:
+    """In step with the image, but smaller where the objects are small, so as not to bury them."""
+    side = math.sqrt(image.width * image.height)
+    usual_box = np.median(boxes[:, 2:] - boxes[:, :2])
+    return max(12, round(np.clip(usual_box / 3, side / 150, side / 50 + 5)))
 
 
 def _ink_on(colour: Colour) -> Colour:
