@@ -1,0 +1,97 @@
+"""The Fast R-CNN head (Girshick 2015): for each region of interest, which class is it, and where exactly?"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from frcnn.config import Config
+from frcnn.model.layers import Conv, Linear
+from frcnn.model.records import Features, Objects, Proposals, Sampled
+from frcnn.model.sampling import label, sample
+from frcnn.ops.boxes import area, clip, decode, encode, generalized_iou, iou, sides
+from frcnn.ops.nms import nms
+from frcnn.ops.pooling import roi_align, roi_max_pool
+
+DELTA_SCALE = (10, 5)  # for the shift and for the size: brings the targets to about unit variance
+JITTER = 0.15  # the spread of a shaken object's deltas
+
+
+class Head(nn.Module):
+    def __init__(self, channels: int, classes: int, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        widths = [channels * config.pool_size**2, *config.head_widths]
+        self.convs = nn.Sequential(*(Conv(channels, channels, 3, relu=True) for _ in range(config.head_convs)))
+        self.hidden = nn.ModuleList(Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.scores = nn.Linear(widths[-1], classes + 1)  # background comes first
+        self.deltas = nn.Linear(widths[-1], 4 * (classes + 1 if config.box_per_class else 1))
+        for conv in self.convs:
+            nn.init.kaiming_normal_(conv.weight)
+        for layer, std in (self.scores, 0.01), (self.deltas, 0.001):
+            nn.init.normal_(layer.weight, std=std)
+            nn.init.zeros_(layer.bias)
+
+    def pool(self, features: Features, images: Tensor, boxes: Tensor) -> Tensor:
+        """(R, 7, 7, C), each from the level that suits the RoI's size (Lin et al. 2017, equation 1)."""
+        finest, coarsest = math.log2(self.config.strides[0]), math.log2(self.config.strides[-1])
+        octave = (4 + (area(boxes).sqrt() / self.config.pool_canonical_side).log2() + 1e-6).floor()
+        grids = features.grids(images, (octave.clamp(finest, coarsest) - finest).long())
+        pool = roi_align if self.config.pooling == "align" else roi_max_pool
+        return pool(features.table, grids, boxes, self.config.pool_size)
+
+    def forward(self, features: Features, images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Class logits (R, K+1), and deltas for each class (R, K+1, 4)."""
+        x = self.convs(self.pool(features, images, boxes).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        for layer in self.hidden:
+            x = F.dropout(layer(x), self.config.dropout, self.training)
+        with torch.autocast(x.device.type, enabled=False):  # 16 bits would tie scores and coarsen boxes
+            logits, deltas = self.scores(x.float()), self.deltas(x.float())
+        return logits, deltas.unflatten(1, (-1, 4)).expand(-1, logits.shape[1], -1)
+
+    def sample_rois(self, proposals: Sequence[Proposals], targets: Sequence[Objects]) -> Sampled:
+        """The objects themselves join the proposals, so that there are positives before the RPN finds any."""
+        config = self.config
+        labelled = []
+        for proposed, target in zip(proposals, targets, strict=True):
+            copies = target.boxes.repeat(config.roi_jitter, 1)
+            boxes = torch.cat([proposed.boxes, target.boxes, decode(torch.randn_like(copies) * JITTER, copies)])
+            labelled.append(label(boxes, target, config.roi_positive_iou, config.roi_negative_iou))
+        return sample(labelled, config.roi_samples, config.roi_positive_share)
+
+    def losses(self, features: Features, rois: Sampled) -> tuple[Tensor, Tensor]:
+        """Girshick's equation 1. Only the deltas of a RoI's own class are trained."""
+        logits, deltas = self(features, rois.images, rois.boxes)
+        labels = rois.labels.clamp(min=0)
+        deltas = deltas.take_along_dim(labels[:, None, None], 1)[:, 0]
+        refined = decode(deltas, rois.boxes, DELTA_SCALE)
+        wrong = F.cross_entropy(logits, labels, reduction="none")
+        if self.config.iou_aware:  # a loose box is part background, so that NMS keeps the tightest
+            fit = iou(refined.detach(), rois.objects)
+            wrong = fit * wrong + (1 - fit) * F.cross_entropy(logits, torch.zeros_like(labels), reduction="none")
+        if self.config.box_loss == "giou":
+            off = 5 * (1 - generalized_iou(refined, rois.objects))
+        else:
+            wanted = encode(rois.objects, rois.boxes, DELTA_SCALE)
+            off = F.smooth_l1_loss(deltas, wanted, beta=self.config.box_beta, reduction="none").sum(1)
+        return rois.mean(wrong), rois.mean(off, positives_only=True)
+
+    def detect(
+        self, features: Features, proposals: Sequence[Proposals], sizes: Sequence[tuple[int, int]], min_score: float
+    ) -> list[Objects]:
+        """Each RoI offers one box for each class. Those that score enough are thinned by NMS, class by class."""
+        rois = [proposed.boxes for proposed in proposals]
+        images = torch.cat([boxes.new_full((len(boxes),), image, dtype=torch.long) for image, boxes in enumerate(rois)])
+        outputs = (output.split([len(boxes) for boxes in rois]) for output in self(features, images, torch.cat(rois)))
+        found = []
+        for size, boxes, logits, deltas in zip(sizes, rois, *outputs, strict=True):
+            scores = logits.softmax(1)[:, 1:]
+            roi, labels = (scores > min_score).nonzero().unbind(1)
+            boxes, scores = clip(decode(deltas[roi, labels + 1], boxes[roi], DELTA_SCALE), size), scores[roi, labels]
+            keep = (sides(boxes).amin(1) >= 0.01).nonzero()[:, 0]
+            keep = keep[nms(boxes[keep], scores[keep], labels[keep], self.config.nms, self.config.max_detections)]
+            found.append(Objects(boxes[keep], labels[keep], scores[keep]))
+        return found

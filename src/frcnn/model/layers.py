@@ -1,0 +1,104 @@
+"""Convolutions and linear layers that take the fastest route the processor offers. The results are the usual ones."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from frcnn.ops import winograd
+
+_prepared: WeakKeyDictionary["Conv | Linear", tuple[tuple[Any, ...], Any]] = WeakKeyDictionary()
+
+
+class Conv(nn.Conv2d):
+    """A convolution, then optionally a frozen batch norm, a residual and a ReLU, as one step."""
+
+    scale: Tensor | None  # all that is left of a frozen batch norm; its shift is the bias
+
+    def __init__(self, inputs: int, outputs: int, size: Any, relu: bool = False, **options: Any) -> None:
+        super().__init__(inputs, outputs, size, **({"padding": size // 2} if not options else options))
+        self.relu = relu
+        self.register_buffer("scale", None)
+
+    def folded(self) -> Tensor:
+        return self.weight if self.scale is None else self.weight * self.scale[:, None, None, None]
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The residual may be overwritten."""
+        x = x.to(_precision(x))
+        fixed = not _needs_gradient(x, residual, self.weight, self.bias)
+        if self._suits_winograd(x) and residual is None:
+            if fixed:
+                kernel = _once(self, "winograd", lambda: winograd.transform_kernel(self.folded()))
+                return winograd.convolve(x.permute(0, 2, 3, 1), kernel, self.bias, self.relu).permute(0, 3, 1, 2)
+            y = winograd.Convolution.apply(x.permute(0, 2, 3, 1), self.folded(), self.bias)
+            return (y.relu_() if self.relu else y).permute(0, 3, 1, 2)
+        if fixed and _has_onednn(x):
+            return self._fused(x.contiguous(memory_format=torch.channels_last), residual)
+        y = self._conv_forward(x, self.folded(), self.bias)
+        if residual is not None:
+            y += residual
+        return y.relu_() if self.relu else y
+
+    def _suits_winograd(self, x: Tensor) -> bool:
+        """In 16 bits it is too inexact; with few channels or cells, the transforms cost more than they save."""
+        plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
+        large = min(self.weight.shape[:2]) >= 128 and x.numel() >= 128 * self.in_channels
+        return plain and large and self.groups == 1 and x.is_cpu and x.dtype == torch.float32
+
+    def _fused(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        ops, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)
+        weight = _once(
+            self, x.dtype, lambda: ops._reorder_convolution_weight(self.folded().to(x.dtype), *geometry, x.shape)
+        )
+        bias, after = None if self.bias is None else self.bias.to(x.dtype), "relu" if self.relu else None
+        if residual is None:
+            return ops._convolution_pointwise(x, weight, bias, *geometry, after or "none", [], "")
+        residual = residual.to(x.dtype, memory_format=torch.channels_last)
+        return ops._convolution_pointwise_.binary(residual, x, weight, bias, *geometry, "add", 1.0, after, [], "")
+
+
+class Linear(nn.Linear):
+    """A linear layer and a ReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(_precision(x))
+        if _needs_gradient(x, self.weight, self.bias) or not _has_onednn(x):
+            return F.linear(x, self.weight, self.bias).relu_()
+        weight = _once(self, x.dtype, lambda: torch.ops.mkldnn._reorder_linear_weight(self.weight.to(x.dtype), len(x)))
+        return torch.ops.mkldnn._linear_pointwise(x, weight, self.bias.to(x.dtype), "relu", [], "")
+
+
+def _precision(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else x.dtype
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _has_onednn(x: Tensor) -> bool:
+    """Whether oneDNN's fused kernels can take x. PyTorch has them on x86, and checks 16-bit support at run time."""
+    if not (x.is_cpu and x.numel() and torch.backends.mkldnn.is_available()):
+        return False
+    return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _once(layer: Conv | Linear, form: object, prepare: Callable[[], Tensor]) -> Tensor:
+    """The layer's weight in a kernel's own layout, made again only when the weight may have changed."""
+    key = (form, layer.weight.data_ptr(), layer.weight.is_inference() or layer.weight._version)
+    if layer not in _prepared or _prepared[layer][0] != key:
+        _prepared[layer] = key, prepare()
+    return _prepared[layer][1]
+
+
+@register_optimizer_step_post_hook
+def _forget_trained(*_: object) -> None:
+    """A fused optimiser changes weights without counting up their `_version`."""
+    for layer in list(_prepared):
+        if layer.weight.requires_grad:
+            del _prepared[layer]

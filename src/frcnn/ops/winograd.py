@@ -1,0 +1,96 @@
+"""3×3 convolution with a quarter of the multiplications: Winograd's F(4×4, 3×3), after Lavin and Gray 2016.
+
+Each 6×6 tile of the input, and each kernel, is transformed to 36 numbers. There the convolution is 36 matrix
+products over the channels, and the result transforms back to a 4×4 tile of the output. Each transform is itself one
+matrix product. Maps here are (N, H, W, C), and are worked through in bands that stay in the processor's cache.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BAND_TILES = 192
+
+
+def _both_axes(matrix: list[list[float]]) -> Tensor:
+    one_axis = torch.tensor(matrix, dtype=torch.float32, device="cpu")
+    return torch.kron(one_axis, one_axis)
+
+
+# fmt: off
+INPUT = _both_axes([[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0],
+                    [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]])
+KERNEL = _both_axes([[1 / 4, 0, 0], [-1 / 6, -1 / 6, -1 / 6], [-1 / 6, 1 / 6, -1 / 6],
+                     [1 / 24, 1 / 12, 1 / 6], [1 / 24, -1 / 12, 1 / 6], [0, 0, 1]])
+OUTPUT = _both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+# fmt: on
+EVERYWHERE = 7  # the one of the 36 that OUTPUT adds unchanged to all 16 outputs: the place for the bias
+
+
+def transform_kernel(weight: Tensor) -> Tensor:
+    """(K, C, 3, 3) to (36, K, C)."""
+    return (KERNEL @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+
+
+def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """The convolution of x with a transformed kernel, at stride 1 and padding 1. It records no gradient."""
+    images, height, width, _ = x.shape
+    out = x.new_empty(images, -(-height // 4), 4, -(-width // 4), 4, kernel.shape[1])
+    for band, tiles in _tiles(x, margin=1):
+        products = torch.bmm(_apply(INPUT, tiles), kernel.mT)
+        if bias is not None:
+            products[EVERYWHERE] += bias
+        target = out[band].permute(2, 4, 0, 1, 3, 5)
+        result = _apply(OUTPUT, products).view(target.shape)
+        target.copy_(result.relu_() if relu else result)
+    return out.flatten(3, 4).flatten(1, 2)[:, :height, :width].contiguous()
+
+
+class Convolution(torch.autograd.Function):
+    """`convolve` with a plain (K, C, 3, 3) weight, and gradients that get the same saving."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        kernel = transform_kernel(weight)
+        context.save_for_backward(x, kernel)
+        return convolve(x, kernel, bias).detach()  # detached from its base, so that ReLU may work in place
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, kernel = context.saved_tensors
+        wants_x, wants_weight, wants_bias = context.needs_input_grad
+        grad_x = grad_weight = None
+        if wants_x:
+            grad_x = convolve(grad, _apply(TURN, kernel).mT)
+        if wants_weight:
+            total = torch.zeros_like(kernel)
+            for (_, inputs), (_, grads) in zip(_tiles(x, margin=1), _tiles(grad, margin=0), strict=True):
+                total.baddbmm_(_apply(OUTPUT.T, grads).mT, _apply(INPUT, inputs))
+            grad_weight = _apply(KERNEL.T, total).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        return grad_x, grad_weight, grad.sum((0, 1, 2)) if wants_bias else None
+
+
+TURN = (KERNEL.flip(1).double() @ KERNEL.double().pinverse()).float()  # turns a transformed kernel by 180°
+
+
+def _apply(transform: Tensor, tiles: Tensor) -> Tensor:
+    return (transform @ tiles.flatten(1)).view(-1, *tiles.shape[1:])
+
+
+def _tiles(x: Tensor, margin: int) -> Iterator[tuple[tuple[slice, slice], Tensor]]:
+    """For each band: its images and rows of tiles, and its 4×4 tiles with their margin, (side², tiles, C)."""
+    images, height, width, channels = x.shape
+    side, rows, columns = 4 + 2 * margin, -(-height // 4), -(-width // 4)
+    band_rows = max(1, round(BAND_TILES / columns))
+    band_images = max(1, band_rows // rows)
+    for image in range(0, images, band_images):
+        for row in range(0, rows, band_rows):
+            band = slice(image, image + band_images), slice(row, min(row + band_rows, rows))
+            top, bottom = 4 * row - margin, 4 * band[1].stop + margin
+            padding = (0, 0, margin, 4 * columns + margin - width, max(0, -top), max(0, bottom - height))
+            padded = F.pad(x[band[0], max(0, top) : bottom], padding)
+            tiles = padded.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3)
+            yield band, tiles.reshape(side * side, -1, channels)

@@ -1,0 +1,104 @@
+"""The named configurations."""
+
+from msgspec.structs import replace
+
+from frcnn.config import Config
+from frcnn.errors import FrcnnError
+
+VGG16 = Config()
+
+RESNET50_FPN = Config(
+    short_side=800,
+    long_side=1333,
+    pad_to=32,
+    backbone="resnet50.tv_in1k",
+    strides=(4, 8, 16, 32),
+    frozen_stride=4,
+    pyramid_width=256,
+    pyramid_top=True,
+    anchor_sizes=((32,), (64,), (128,), (256,), (512,)),
+    torchvision_anchors=True,
+    rpn_softmax=False,
+    inside_anchors_only=False,
+    train_proposals=(2000, 2000),
+    test_proposals=(1000, 1000),
+    proposal_min_side=0.001,
+    roi_negative_iou=(0, 0.5),
+    roi_samples=512,
+    pooling="align",
+    head_widths=(1024, 1024),
+    dropout=0,
+    box_beta=1 / 9,
+    nms=0.5,
+    batch_size=2,
+    rate=0.005,
+    weight_decay=0.0001,
+    warmup=0.1,
+)
+
+RESNET50_FPN_V2 = replace(RESNET50_FPN, rpn_depth=2, head_convs=4, head_widths=(1024,))
+
+MOBILENET_FPN = replace(
+    RESNET50_FPN,
+    backbone="mobilenetv3_large_100.ra_in1k",
+    strides=(32, 32),
+    taps=("blocks.5.0", "blocks.6"),
+    frozen_stride=8,
+    anchor_sizes=((32, 64, 128, 256, 512),) * 3,
+    proposal_min_score=0.05,
+)
+
+FAST = Config(
+    short_side=384,
+    long_side=640,
+    antialias=True,
+    pad_to=32,
+    backbone="resnet18.a1_in1k",
+    strides=(8, 16, 32),
+    frozen_stride=4,
+    pyramid_width=128,
+    pyramid_norm=True,
+    anchor_sizes=((24, 40), (64, 104), (176, 288)),
+    rpn_width=128,
+    rpn_softmax=False,
+    inside_anchors_only=False,
+    anchor_positive_iou=0.6,
+    train_proposals=(400, 300),
+    test_proposals=(300, 150),
+    proposal_min_side=2,
+    roi_negative_iou=(0, 0.5),
+    roi_samples=128,
+    roi_positive_share=0.5,
+    roi_jitter=4,
+    pooling="align",
+    pool_canonical_side=112,
+    head_widths=(512, 512),
+    dropout=0,
+    box_per_class=False,
+    box_loss="giou",
+    nms=0.5,
+    batch_size=2,
+    optimizer="adamw",
+    rate=0.001,
+    trunk_rate=0.5,
+    weight_decay=0.05,
+    warmup=0.05,
+    decay="cosine",
+    max_gradient=5,
+    zoom=(0.8, 1.2),
+)
+
+PRESETS = {
+    "fast": FAST,
+    "vgg16": VGG16,
+    "resnet50-fpn": RESNET50_FPN,
+    "resnet50-fpn-v2": RESNET50_FPN_V2,
+    "mobilenet-fpn": MOBILENET_FPN,
+}
+DEFAULT = "fast"
+
+
+def preset_config(name: str) -> Config:
+    if name not in PRESETS:
+        raise FrcnnError(f"There is no preset called {name!r}. Choose one of: {', '.join(PRESETS)}.")
+    return PRESETS[name]
