@@ -2,5 +2,6 @@
 
 from frcnn.data.dataset import Dataset, Problem, Sample
 from frcnn.data.reading import read_dataset
+from frcnn.data.writing import write_dataset
 
-__all__ = ["Dataset", "Problem", "Sample", "read_dataset"]
+__all__ = ["Dataset", "Problem", "Sample", "read_dataset", "write_dataset"]

@@ -26,7 +26,7 @@ def assemble(labels: Labels, folder: Folder, format: str, whole_folder: bool) ->
     facts = _inspect_images([image for _, image in pairs], failures)
     usable = [(entry, image) for entry, image in pairs if image in facts]
     if len(failures) > len(usable) or not usable:
-        examples = "".join(f"\n  {error}" for _, error in failures[:5])
+        examples = "".join(f"\n  {line}" for line in [error for _, error in failures[:5]] or labels.notes)
         raise FrcnnError(
             f"{folder.root}: only {len(usable)} of the {len(usable) + len(failures)} images "
             f"in its {format} labels can be used{':' if examples else '.'}{examples}"
@@ -110,9 +110,9 @@ def _candidates(entry: Entry, folder: Folder, split: str | None) -> list[Path]:
 
 
 def _likeness(entry: Entry, image: Path) -> tuple[bool, int, int, int]:
-    same_end = os.path.commonprefix([parts_of(entry.name)[::-1], list(image.parts[::-1])])
-    same_start = os.path.commonprefix([entry.source.parts, image.parts])
-    return entry.source.stem == image.stem, len(same_start), len(same_end), len(entry.boxes)
+    shared_folders = len(set(entry.source.parents) & set(image.parents))
+    shared_names = len(set(parts_of(entry.name)) & set(image.parts))
+    return entry.source.stem == image.stem, shared_folders, shared_names, len(entry.boxes)
 
 
 def _inspect_images(images: list[Path], failures: list[tuple[str, FileError]]) -> dict[Path, ImageFacts]:

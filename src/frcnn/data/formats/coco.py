@@ -1,0 +1,182 @@
+"""COCO: a JSON file for each split, as COCO itself, Roboflow, CVAT and Label Studio write it."""
+
+import json
+import re
+from itertools import count
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from frcnn.data.files import FileError, flag, peek, read_json
+from frcnn.data.labels import Box, Entry, Labels
+from frcnn.data.layout import Folder, folder_split, role, split_in
+from frcnn.data.output import Output, plain
+
+Id = int | str
+OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+
+
+class Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class Category(msgspec.Struct, gc=False):
+    id: Id
+    name: str | int
+    supercategory: Any = None
+
+
+class Attributes(msgspec.Struct, gc=False):
+    difficult: Any = False
+
+
+class Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id | None = None
+    bbox: tuple[float | None, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | int | None = None
+    attributes: Attributes | list[Any] | None = None  # CVAT's
+    segmentation: msgspec.Raw = msgspec.Raw()  # parsed only where there is no box
+
+
+class File(msgspec.Struct):
+    images: list[Image] | None = None
+    annotations: list[Annotation] | None = None
+    categories: list[Category] = []
+
+
+def find(files: list[Path], folder: Folder) -> list[Path]:
+    found = [path for path in files if path.suffix.lower() == ".json" and _looks_like_coco(path)]
+    return [path for path in found if not path.name.startswith(OTHER_TASKS)] or found
+
+
+def _looks_like_coco(path: Path) -> bool:
+    ends = peek(path)
+    is_object = re.match(rb"[^\[{]{0,99}\{", ends)
+    return bool(is_object and re.search(rb'"(images|annotations|categories)"\s*:\s*\[|"category_id"', ends))
+
+
+def read(files: list[Path], folder: Folder) -> Labels:
+    labels = Labels()
+    splits = {path: _split_of(path, folder) for path in files}
+    for path in sorted(files, key=lambda path: role(splits[path] or "") != "train"):  # its classes come first
+        file = read_json(path, File)
+        if file.images is None or file.annotations is None:
+            labels.notes.append(f'{folder.shown(path)} is not read: it lacks "images" or "annotations".')
+        elif file.annotations and not file.categories:
+            labels.notes.append(f'{folder.shown(path)} is not read: it has no "categories".')
+        else:
+            _read_file(path, splits[path], file.images, file.annotations, file.categories, labels)
+    return labels
+
+
+def _split_of(path: Path, folder: Folder) -> str | None:
+    subset = re.fullmatch(r"instances_(.+)", path.stem)
+    return folder_split(path.parent, folder.root) or split_in(path.stem) or (subset[1] if subset else None)
+
+
+def _by_id(path: Path, what: str, pairs: list[tuple[Id, Any]]) -> dict[Id | None, Any]:
+    """A table that answers to both 7 and "7", since files mix them."""
+    table: dict[Id | None, Any] = {}
+    for id, value in pairs:
+        if table.setdefault(str(id), value) != value:
+            raise FileError(path, f"gives the id {id} to two {what}, so their boxes cannot be told apart")
+    table.update({int(id): value for id, value in table.items() if re.fullmatch(r"-?[0-9]{1,30}", str(id)) and id})
+    return table
+
+
+def _read_file(
+    path: Path,
+    split: str | None,
+    images: list[Image],
+    annotations: list[Annotation],
+    categories: list[Category],
+    labels: Labels,
+) -> None:
+    splits = (split,) if split else ()
+    entries = [Entry(path, i.file_name, [], (i.width or 0, i.height or 0), splits, image_id=i.id) for i in images]
+    entry_of = _by_id(path, "images", [(image.id, entry) for image, entry in zip(images, entries, strict=True)])
+    name_of = _by_id(path, "categories", [(category.id, str(category.name)) for category in categories])
+    labels.entries += {id(entry): entry for entry in entry_of.values()}.values()
+    annotations.reverse()
+    while annotations:  # each is freed as its box is made, which halves the peak of memory
+        it = annotations.pop()
+        entry, name = entry_of.get(it.image_id), name_of.get(it.category_id)
+        if entry is None or name is None:
+            unknown = f"image {it.image_id}" if entry is None else f"category {it.category_id}"
+            labels.report("box dropped", path, f"an annotation refers to {unknown}, which the file does not list")
+            continue
+        try:
+            x, y, width, height = it.bbox  # type: ignore[misc]
+            box = Box(name, x, y, x + width, y + height, False, bool(it.iscrowd), it.area)  # type: ignore[arg-type, operator]
+        except (TypeError, ValueError):
+            box = Box.around(name, _outline(it))
+            box.crowd, box.area = bool(it.iscrowd), it.area
+        if isinstance(it.attributes, Attributes) and it.attributes.difficult:
+            box.difficult = flag(str(it.attributes.difficult))
+        entry.boxes.append(box)
+
+    used = {box.name for entry in entries for box in entry.boxes}
+    parents = {str(c.supercategory) for c in categories if c.supercategory != c.name} - used  # as Roboflow's 0 is
+    classes = [c for c in categories if str(c.name) not in parents]
+    labels.class_lists.append([str(category.name) for category in classes])
+    for category in sorted(classes, key=lambda category: category.supercategory == "none"):
+        if isinstance(category.id, int):
+            labels.category_ids.setdefault(str(category.name), category.id)
+
+
+def _outline(annotation: Annotation) -> list[float]:
+    try:
+        polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+    except msgspec.DecodeError:
+        return [nan]
+    return [value for polygon in polygons for value in polygon]
+
+
+def write(output: Output) -> None:
+    dataset = output.dataset
+    ids = dict(zip(dataset.classes, _unique([dataset.category_ids.get(c) for c in dataset.classes]), strict=True))
+    categories = [{"id": id, "name": name, "supercategory": ""} for name, id in ids.items()]
+    for split, samples in output.splits().items():
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for sample, image_id in zip(samples, _unique([sample.image_id for sample in samples]), strict=True):
+            name = str(output.names[sample.image])
+            images.append({"id": image_id, "file_name": name, "width": sample.width, "height": sample.height})
+            for box, score in output.objects(sample):
+                place = {"id": len(annotations) + 1, "image_id": image_id, "category_id": ids[box.name]}
+                annotations.append(place | _annotation(box, score))
+            if output.with_images:
+                output.files[f"images/{name}"] = sample.image
+        file = {"info": {}, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
+        alone = len(dataset.splits) == 1 and not output.with_images
+        output.files["annotations.json" if alone else f"annotations/instances_{split}.json"] = json.dumps(file)
+    output.lose("difficult", "COCO has no difficult flag: {} boxes keep it as an attribute, which most tools ignore.")
+    output.lose("areas", "Only boxes and areas are written: any masks and keypoints of the {} objects are left out.")
+
+
+def _annotation(box: Box, score: float | None) -> dict[str, Any]:
+    width, height = box.x2 - box.x1, box.y2 - box.y1
+    return {
+        "bbox": [plain(value) for value in (box.x1, box.y1, width, height)],
+        "area": plain(box.area or width * height),
+        "iscrowd": int(box.crowd),
+        "segmentation": [],
+        **({"attributes": {"difficult": True}} if box.difficult else {}),
+        **({} if score is None else {"score": score}),
+    }
+
+
+def _unique(wanted: list[Any]) -> list[Id]:
+    """The input's ids, with new ones for those that are missing or repeated."""
+    fresh = count(max((id for id in wanted if isinstance(id, int)), default=0) + 1)
+    given: dict[Id, None] = {}
+    for id in wanted:
+        given[next(fresh) if id is None or id in given else id] = None
+    return list(given)
