@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -91,6 +92,10 @@ def _pair_with_images(
             entries.sort(key=lambda entry: _likeness(entry, image), reverse=True)
         pairs.append((entries[0], image))
         for loser in entries[1:]:
+            if loser.source == entries[0].source and parts_of(loser.name) == parts_of(entries[0].name):
+                if loser.boxes != entries[0].boxes:  # some converters list an image again for each of its boxes
+                    entries[0].boxes += loser.boxes
+                continue
             detail = f"{folder.shown(image)} already has labels in {folder.shown(entries[0].source)}; these are skipped"
             labels.report("labelled twice", loser.source, detail)
     return pairs
@@ -103,8 +108,9 @@ def _candidates(entry: Entry, folder: Folder, split: str | None) -> list[Path]:
     name, stem = entry.name, entry.source.stem
     if entry.own_file and folder.finder.has(stem) and Path((parts_of(name) or [""])[-1]).stem != stem:
         name = stem
-    if found := folder.finder.find(name, entry.source.parent, split):
-        return found
+    for spelling in (name, unquote(name)):  # Label Studio writes URLs
+        if found := folder.finder.find(spelling, entry.source.parent, split):
+            return found
     as_written = entry.source.parent / name.replace("\\", "/")
     return [as_written] if is_image(as_written) and os.path.isfile(as_written) else []  # noqa: PTH113 (never raises)
 
@@ -157,7 +163,7 @@ def _compare_splits(splits: dict[str, list[Sample]], classes: list[str], labels:
     for name, samples in splits.items():
         if role(name) is None:
             continue
-        untrained = {}
+        untrained: dict[int, Path] = {}
         for sample in samples:
             split, twin = first_seen.setdefault(sample.fingerprint, (name, sample))
             if role(split) != role(name) and role(name) != "trainval":

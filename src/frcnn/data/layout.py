@@ -98,6 +98,7 @@ class Finder:
             ("in", folders[-1] if folders else split),
             ("name", name),
             ("name", _fold(name)),
+            ("stem", name.rpartition(".")[0] or name),
         ]
 
 

@@ -61,7 +61,7 @@ def _read_richest(found: dict[str, list[Path]], folder: Folder) -> tuple[str, La
     covered = {name: len({(e.name or e.source) for e in labels.entries if e.boxes}) for name, labels in read.items()}
     best = next(name for name in read if covered[name] >= 0.8 * max(covered.values()))
     if len(found) > 1:
-        read[best].notes.append(f"Found {' and '.join(found)} labels, and read the {best} ones; --format chooses.")
+        read[best].notes.append(f"Found labels as {', '.join(found)}, and read the {best} ones; --format chooses.")
     return best, read[best]
 
 

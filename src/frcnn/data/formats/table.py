@@ -144,7 +144,7 @@ def _number_parser(path: Path, text: str, delimiter: str) -> Callable[[str, int]
     """Reads numbers with the decimal mark that the file's unambiguous ones use."""
     cut = re.escape(delimiter)
     comma = '"' if delimiter == "," else f'[{cut}"\n]'  # between commas, a decimal comma has to be quoted
-    plain = r" *-?(0{0}\d+|\d[\d.,]*{0}(\d\d?|\d{{4,}})) *"
+    plain = r" ?-?((0|\d{{3,}}){0}\d+|\d[\d.,]{{0,9}}{0}(\d\d?|\d{{4,}})) ?"  # no image is 123,456 pixels wide
     marks = {","} if re.search(comma + plain.format(",") + f"({comma}|\r|$)", text) else set()
     marks |= {"."} if re.search(f'[{cut}"\n]' + plain.format(r"\.") + f'([{cut}"\r\n]|$)', text) else set()
 
@@ -157,8 +157,9 @@ def _number_parser(path: Path, text: str, delimiter: str) -> Callable[[str, int]
         elif GROUPED.fullmatch(cell) and (mark := cell[-4]) not in marks:
             if marks:
                 cell = cell.replace(mark, "")
-            elif mark == "," or delimiter == ";":
-                raise FileError(path, f"line {line}: '{mark}' in {cell} may mark thousands or decimals; remove it")
+            elif mark == "," or delimiter != ",":
+                either = f"{cell.replace(mark, '')} or {cell}0"
+                raise FileError(path, f"line {line}: '{mark}' in {cell} may mark thousands or decimals; write {either}")
         return number(cell)
 
     return parse

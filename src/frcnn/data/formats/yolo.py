@@ -16,15 +16,18 @@ from frcnn.data.output import Output
 from frcnn.errors import FrcnnError
 
 NAME_LISTS = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
+DESCRIBES = re.compile(rb"\bnames[\"']?\s*:|\btrain:[^\n]*(images|\.txt)")
 ROW = re.compile(rb"\W*\d+(\.0*)?([ \t,;]+-?[\d.][\d.eE+-]*){4}")
 
 
 def find(files: list[Path], folder: Folder) -> list[Path]:
-    """The YAML files that describe a dataset; or else the label files."""
+    """The YAML file that describes the dataset, or else the label files."""
     described = [path for path in files if path.suffix.lower() in (".yaml", ".yml")]
-    described = [path for path in described if re.search(rb"\b(names|nc)[\"']?\s*:", peek(path))]
+    described = [path for path in described if len(files) == 1 or DESCRIBES.search(peek(path))]
     if described:
-        return sorted(described, key=lambda path: (len(path.parts), path.stem not in ("data", "dataset"), path))[:1]
+        ranks = {path: (path.stem not in ("data", "dataset"), len(path.parts)) for path in described}
+        best = min(ranks.values())
+        return [path for path in described if ranks[path] == best]
     if len(files) == 1 and files[0].name.lower().endswith((".data", *NAME_LISTS)):
         files = folder.files
     found = _label_files(files, folder)
@@ -47,6 +50,8 @@ def read(files: list[Path], folder: Folder) -> Labels:
     config = _read_config(described) if described else {}
     places = _split_places(described, config, labels) if described else []
     if described:
+        if len(files) > 1:
+            raise FrcnnError(f"Both {files[0]} and {files[1]} describe a dataset. Give the one that you mean.")
         for _, place in places:
             if place.is_dir():
                 folder.include(place)
@@ -66,7 +71,7 @@ def read(files: list[Path], folder: Folder) -> Labels:
             return described, _yaml_names(described, config["names"])
         near = [name_lists[up] for up in (parent, *parent.parents) if up in name_lists]
         for path in near or list(name_lists.values())[:1] or filter(Path.is_file, [folder.root.parent / "classes.txt"]):
-            return path, dict(enumerate(map(str.strip, read_text(path).rstrip().splitlines())))
+            return path, _listed_names(path)
         return None, {}
 
     lists = dict(names_for(parent) for parent in dict.fromkeys(path.parent for path in files))
@@ -88,6 +93,13 @@ def _read_config(path: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise FileError(path, "is not a YOLO data.yaml, which has keys such as names, train and val")
     return config
+
+
+def _listed_names(path: Path) -> dict[int, str]:
+    names = [line.strip() for line in read_text(path).rstrip().splitlines()]
+    if "" in names:
+        raise FileError(path, f"line {names.index('') + 1} is blank, so the later classes' numbers are in doubt")
+    return dict(enumerate(names))
 
 
 def _yaml_names(path: Path, names: Any) -> dict[int, str]:
@@ -145,7 +157,7 @@ def _read_file(path: Path, list_file: Path | None, names: dict[int, str], keypoi
     for row in read_lines(path):
         if row.startswith("#"):
             continue
-        fields = row.split()
+        fields = row.replace(";", " ").split()
         if len(fields) < 5 or "." in row or ", " in row:  # commas separate, unless they are the decimal mark
             fields = row.replace(",", " ").replace(";", " ").split()
         id, *values = [number(field) for field in fields] or [-1.0]
