@@ -181,6 +181,7 @@ def test_cvat_tracks(make):
         "image_id,label,x,y,width,height\na,dog,10,20,40,40",
         "image,label,x_center,y_center,w,h\na.jpg,dog,0.3,0.5,0.4,0.5",
         "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,0.1,0.5,0.25,0.75",
+        HEADER + ",,px,px,px,px\na.jpg,dog,１０．０,20,50,60",
         "C:\\photos\\a.jpg,10,20,50,60,dog",
     ],
 )

@@ -94,6 +94,12 @@ def test_truncation_is_found(make, suffix):
                 read(path)
 
 
+def test_an_interrupted_download_padded_with_zeros_is_found(make):
+    whole = make.image("a.jpg", (300, 200)).read_bytes()
+    with pytest.raises(FrcnnError, match="truncated"):
+        inspect_image(make.file("a.jpg", whole[: len(whole) // 2].ljust(20 * len(whole), b"\0")))
+
+
 def test_a_jpeg_with_a_trailer_or_the_wrong_suffix_is_whole(make):
     path = make.image("a.png", format="JPEG")
     path.write_bytes(path.read_bytes() + b"a phone's motion clip")

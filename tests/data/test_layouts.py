@@ -62,6 +62,24 @@ def test_a_lost_image_is_not_replaced_by_a_namesake(make, folders):
     assert [file for _, file in make.problems()] == [f"{lost}/1.xml"]
 
 
+def test_splits_drawn_anew_over_old_folders(make):
+    for name in ("train/a.jpg", "train/b.jpg", "val/c.jpg"):
+        make.image(name)
+    make.coco("new_train.json", ["a.jpg", "c.jpg"])
+    make.coco("new_val.json", ["b.jpg"])
+    assert make.splits() == {"train": ["train/a.jpg", "val/c.jpg"], "val": ["train/b.jpg"]}
+
+
+def test_label_studio_yolo(make):
+    make.image("images/a.jpg")
+    make.file("labels/a.txt", make.YOLO_DOG)
+    make.file("classes.txt", "dog\n")
+    make.file("notes.json", '{"categories": [{"id": 0, "name": "dog"}]}')
+    assert (make.boxes(), make.read().notes) == ({"images/a.jpg": [DOG]}, [])
+    make.file("gallery.json", '{"images": ["a.jpg"]}')
+    assert "gallery.json" in make.read().notes[0]
+
+
 def test_an_ambiguous_name_is_not_guessed(make):
     for name in ("x/a.jpg", "y/a.jpg", "x/b.jpg", "y/b.jpg", "x/c d.jpg"):
         make.image(name)
@@ -199,6 +217,13 @@ def test_a_stray_file_does_not_decide_the_format(make):
     make.image("b.jpg")
     make.coco("labels.json", ["a.jpg", "b.jpg"])
     assert make.read().format == "coco"
+
+
+def test_a_failed_export_is_mentioned(make):
+    make.image("a.jpg")
+    make.coco("train.json", ["a.jpg"])
+    make.file("val.json", "")
+    assert make.read().notes == ["Not read as coco labels: val.json."]
 
 
 def test_linked_folders(make, tmp_path):

@@ -59,12 +59,21 @@ def test_the_real_size_counts(make):
 
 
 def test_spellings(make):
-    names = {"a": ["dog"] * 9 + ["dog ", "K", "K"], "b": ["Dog"], "c": ["dgo"], "d": ["k"], "e": ["café", "cafe\u0301"]}
+    names = {
+        "a": ["dog"] * 9 + ["dog ", "K", "K"],
+        "b": ["Dog", "\ufeffｄｏｇ"],
+        "c": ["dgo"],
+        "d": ["k"],
+        "e": ["café", "cafe\u0301"],
+    }
     for stem, labels in names.items():
         make.pair(stem, [(label, *DOG[1:]) for label in labels])
     assert sorted(make.read().classes) == ["K", "café", "dgo", "dog", "k"]
-    assert make.boxes()["b.jpg"] == [DOG]
-    assert make.problems() == [("class merged", "b.xml"), ("similar classes", "c.xml"), ("similar classes", "d.xml")]
+    assert make.boxes()["b.jpg"] == [DOG, DOG]
+    assert make.problems() == [("class merged", "b.xml")] * 2 + [
+        ("similar classes", "c.xml"),
+        ("similar classes", "d.xml"),
+    ]
 
 
 def test_a_declared_list_tells_spellings_apart(make):

@@ -80,7 +80,7 @@ def test_coco_keeps_ids_and_suits_pycocotools(make, tmp_path):
     assert coco.imgToAnns[0][0].items() >= annotation.items()
     assert (tmp_path / "out/images" / coco.imgs[0]["file_name"]).is_file()
     assert "1 crowd boxes are marked difficult" in write_dataset(make.read(), tmp_path / "voc", "voc")[0]
-    assert "1 crowd boxes become ordinary" in write_dataset(make.read(), tmp_path / "yolo", "yolo")[0]
+    assert "1 crowd boxes become ordinary" in write_dataset(make.read(), tmp_path / "yolo", "yolo")[1]
 
 
 def test_yolo_files(make, tmp_path):

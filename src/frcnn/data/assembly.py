@@ -26,11 +26,13 @@ def assemble(labels: Labels, folder: Folder, format: str, whole_folder: bool) ->
     pairs = _pair_with_images(labels, folder, failures)
     facts = _inspect_images([image for _, image in pairs], failures)
     usable = [(entry, image) for entry, image in pairs if image in facts]
-    if len(failures) > len(usable) or not usable:
-        examples = "".join(f"\n  {line}" for line in [error for _, error in failures[:5]] or labels.notes)
+    if not usable and not failures:
+        raise FrcnnError(" ".join([f"{folder.root}: its {format} labels name no images.", *labels.notes]))
+    if len(failures) > len(usable):
+        examples = "".join(f"\n  {error}" for _, error in failures[:5])
         raise FrcnnError(
             f"{folder.root}: only {len(usable)} of the {len(usable) + len(failures)} images "
-            f"in its {format} labels can be used{':' if examples else '.'}{examples}"
+            f"in its {format} labels can be used:{examples}"
         )
     for kind, error in failures:
         labels.report(kind, error.path, error.cause)
@@ -67,24 +69,22 @@ def _pair_with_images(
     labels: Labels, folder: Folder, failures: list[tuple[str, FileError]]
 ) -> list[tuple[Entry, Path]]:
     """Find each entry's image, and settle its splits. Within a split, an image goes to the entry that suits it best."""
+    found = [(entry, _candidates(entry, folder)) for entry in labels.entries]
+    found.sort(key=lambda pair: len(pair[1]) == 1 and _is_astray(pair[0], pair[1][0], folder))
     image_splits = {role(folder_split(parent, folder.root) or "") for parent in {i.parent for i in folder.images}}
     claims: dict[tuple[Path, tuple[str, ...]], list[Entry]] = defaultdict(list)
-    for entry in labels.entries:
-        placed = folder_split(entry.source.parent, folder.root)
-        split = placed or (entry.splits[0] if entry.splits else None)
-        found = _candidates(entry, folder, split)
-        if len(found) == 1:
-            lies_in = folder_split(found[0].parent, folder.root)
-            roles = {role(split or ""), role(lies_in or "")}
-            # `train/1.jpg` is not the `1.jpg` that `val/` has lost.
-            if len(roles - {None, "trainval"}) < 2 or not roles <= image_splits or lies_in in parts_of(entry.name):
-                entry.splits = entry.splits or (placed or lies_in or UNSPLIT,)
-                claims[found[0], entry.splits].append(entry)
+    claimed: set[Path] = set()
+    for entry, images in found:
+        if len(images) == 1:
+            image, split = images[0], _split_of(entry, folder)
+            # `train/1.jpg`, which has labels of its own, is not the `1.jpg` that `val/` has lost.
+            if not (image in claimed and role(split or "") in image_splits and _is_astray(entry, image, folder)):
+                entry.splits = entry.splits or (split or folder_split(image.parent, folder.root) or UNSPLIT,)
+                claims[image, entry.splits].append(entry)
+                claimed.add(image)
                 continue
-        several = f"could be {' or '.join(map(folder.shown, found[:3]))}" if len(found) > 1 else "was not found"
-        failures.append(
-            ("missing image", FileError(entry.source, f"image {entry.name or entry.source.stem} {several}"))
-        )
+        why = f"could be {' or '.join(map(folder.shown, images[:3]))}" if len(images) > 1 else "was not found"
+        failures.append(("missing image", FileError(entry.source, f"image {entry.name or entry.source.stem} {why}")))
 
     pairs = []
     for (image, _), entries in claims.items():
@@ -101,7 +101,18 @@ def _pair_with_images(
     return pairs
 
 
-def _candidates(entry: Entry, folder: Folder, split: str | None) -> list[Path]:
+def _split_of(entry: Entry, folder: Folder) -> str | None:
+    return folder_split(entry.source.parent, folder.root) or next(iter(entry.splits), None)
+
+
+def _is_astray(entry: Entry, image: Path, folder: Folder) -> bool:
+    """Whether the image lies in another split's folder, without the entry saying so."""
+    lies_in = folder_split(image.parent, folder.root)
+    roles = {role(_split_of(entry, folder) or ""), role(lies_in or "")} - {None, "trainval"}
+    return len(roles) == 2 and lies_in not in parts_of(entry.name.lower())
+
+
+def _candidates(entry: Entry, folder: Folder) -> list[Path]:
     """Renaming a pair of files leaves the old name inside the label file, so its own stem comes first."""
     if is_image(entry.source):
         return [entry.source]
@@ -109,7 +120,7 @@ def _candidates(entry: Entry, folder: Folder, split: str | None) -> list[Path]:
     if entry.own_file and folder.finder.has(stem) and Path((parts_of(name) or [""])[-1]).stem != stem:
         name = stem
     for spelling in (name, unquote(name)):  # Label Studio writes URLs
-        if found := folder.finder.find(spelling, entry.source.parent, split):
+        if found := folder.finder.find(spelling, entry.source.parent, _split_of(entry, folder)):
             return found
     as_written = entry.source.parent / name.replace("\\", "/")
     return [as_written] if is_image(as_written) and os.path.isfile(as_written) else []  # noqa: PTH113 (never raises)

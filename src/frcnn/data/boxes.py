@@ -2,6 +2,7 @@
 
 import math
 
+from frcnn.data.classes import tidy
 from frcnn.data.images import ImageFacts
 from frcnn.data.labels import Box, Entry, Labels
 
@@ -36,7 +37,7 @@ def repair_boxes(entry: Entry, image: ImageFacts, labels: Labels) -> list[Box]:
 
     kept = []
     for box in entry.boxes:
-        if not box.name.strip():
+        if not tidy(box.name):
             report("box dropped", f"{described(box)} has no class")
         elif 0 <= box.x1 < box.x2 <= width and 0 <= box.y1 < box.y2 <= height:
             kept.append(box)

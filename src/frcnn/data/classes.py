@@ -1,5 +1,6 @@
 """Settles a dataset's class names: which spellings are one class, and which only look like it."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from functools import lru_cache
@@ -7,12 +8,19 @@ from pathlib import Path
 
 from frcnn.data.labels import Entry, Labels
 
+INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")
 BACKGROUND = {"__background__", "_background_", "background"}  # in many declared lists, with no boxes
 
 
 @lru_cache(maxsize=1 << 16)
 def tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    """Without stray spaces and invisible characters, and with accents in one form."""
+    return " ".join(INVISIBLE.sub(" ", unicodedata.normalize("NFC", name)).split())
+
+
+def _caseless(name: str) -> str:
+    """Without letter case, or the full-width letters of an East Asian keyboard."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def settle_classes(labels: Labels, entries: list[Entry]) -> tuple[list[str], dict[str, int]]:
@@ -30,12 +38,12 @@ def settle_classes(labels: Labels, entries: list[Entry]) -> tuple[list[str], dic
 
     told_apart = set()
     for names in lists:
-        told_apart |= {folded for folded, n in Counter(name.casefold() for name in set(names)).items() if n > 1}
+        told_apart |= {folded for folded, n in Counter(_caseless(name) for name in set(names)).items() if n > 1}
     commonest: dict[str, str] = {}
     merged: dict[str, str] = {}
-    for name in sorted(spellings, key=lambda name: -counts[name]):
-        common = commonest.setdefault(name.casefold(), name)
-        keep = len(name) == 1 or name.casefold() in told_apart
+    for name in sorted(spellings, key=lambda name: (-counts[name], not name.islower(), not name.isascii())):
+        common = commonest.setdefault(_caseless(name), name)
+        keep = len(name) == 1 or _caseless(name) in told_apart
         merged[name] = name if keep else common
         for file in files[name] if name != common else ():
             if keep:
@@ -57,10 +65,10 @@ def _likely_typos(classes: list[str], counts: Counter[str]) -> dict[str, str]:
     typos = {}
     for name in sorted(classes, key=lambda name: -counts[name]):
         if 3 <= len(name) <= 64:
-            word = name.casefold()
+            word = _caseless(name)
             for key in [word, *(word[:i] + word[i + 1 :] for i, letter in enumerate(word) if not letter.isdigit())]:
                 common = owners.setdefault(key, name)
                 rare = 3 * counts[name] <= counts[common] and counts[name] <= max(3, counts[common] / 50)
-                if rare and common.casefold() != word:
+                if _caseless(common) != word and (rare or word.rstrip(".,;") == _caseless(common)):
                     typos[name] = common
     return typos

@@ -84,6 +84,7 @@ def inspect_image(path: Path) -> ImageFacts:
     """Make sure that an image is whole, and measure it. The common formats need no decoding for that."""
     with _opened(path) as image, path.open("rb") as file:
         orientation = _orientation(image)
+        width, height = image.size[::-1] if orientation >= 5 else image.size
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 16384, 0))
         tail = file.read()
@@ -93,11 +94,15 @@ def inspect_image(path: Path) -> ImageFacts:
             digest = hashlib.sha256(b"%d" % size + file.read(16384) + tail)
         else:
             digest = hashlib.file_digest(file, "sha256")
+            if image.format == "JPEG" and tail.endswith(bytes(64)):  # a decoder takes zeros for more of the picture
+                data = path.read_bytes()
+                if data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
+                    raise EOFError("it ends in zeros")
             if image.format == "PNG" and b"IEND" in tail:
                 image.verify()
             elif not (image.format in ("HEIF", "AVIF") and _boxes_fill(file, size)):
+                image.draft(None, (1, 1))
                 image.load()
-        width, height = image.size[::-1] if orientation >= 5 else image.size
         return ImageFacts(width, height, orientation, digest.hexdigest()[:16])
 
 

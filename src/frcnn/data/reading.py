@@ -1,6 +1,7 @@
 """From a path to a dataset: finds the format, reads it, and has it checked."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def read_dataset(path: Path | str, format: str | None = None, *, unlabelled: str
 
     `unlabelled` says what an image with no label file is in a YOLO dataset: "skip" it, or a "negative" example.
     """
-    path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (resolving links would lose their names)
+    path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (resolving links would lose their names)
     if format not in (None, *READERS):
         raise FrcnnError(f"Unknown format '{format}'. Choose from {', '.join(READERS)}.")
     if unlabelled not in (None, "skip", "negative"):
@@ -45,6 +46,11 @@ def read_dataset(path: Path | str, format: str | None = None, *, unlabelled: str
             f"{path}: no {format + ' ' if format else ''}labels found. Files: {listed}.{advice}\n{LAYOUTS}"
         )
     format, labels = _read_richest(found, folder)
+    if format in ("coco", "cvat", "csv"):  # one file holds a whole split, so passing over one must not be silent
+        suffixes = {file.suffix for file in found[format]} - {".txt"}
+        others = sorted({file for file in candidates if file.suffix in suffixes} - set(found[format]))
+        if others := [file for file in others if re.search("train|val|test|annot", file.name)]:
+            labels.notes.append(f"Not read as {format} labels: {', '.join(map(folder.shown, others[:5]))}.")
     _settle_unlabelled(labels, folder, unlabelled)
     return assemble(labels, folder, format, whole_folder)
 
@@ -52,16 +58,20 @@ def read_dataset(path: Path | str, format: str | None = None, *, unlabelled: str
 def _read_richest(found: dict[str, list[Path]], folder: Folder) -> tuple[str, Labels]:
     """Of several formats, the one that holds the most about a box, unless another covers clearly more images."""
     read: dict[str, Labels] = {}
+    errors: list[FrcnnError] = []
     for name, files in found.items():
         try:
             read[name] = READERS[name].read(files, folder)
-        except FrcnnError:
-            if not any(labels.entries for labels in read.values()):
-                raise
+        except FrcnnError as error:
+            errors.append(error)
     covered = {name: len({(e.name or e.source) for e in labels.entries if e.boxes}) for name, labels in read.items()}
-    best = next(name for name in read if covered[name] >= 0.8 * max(covered.values()))
-    if len(found) > 1:
-        read[best].notes.append(f"Found labels as {', '.join(found)}, and read the {best} ones; --format chooses.")
+    most = max(covered.values(), default=0)
+    if errors and 2 * most <= len(folder.images):
+        raise errors[0]
+    best = max(read, key=lambda name: (covered[name] >= 0.8 * most, bool(read[name].entries or read[name].unreadable)))
+    read[best].notes += [f"Not read: {error}" for error in errors]
+    if others := [name for name in read if name != best and covered[name]]:
+        read[best].notes.append(f"Read the {best} labels, and not the {' or '.join(others)} ones; --format chooses.")
     return best, read[best]
 
 

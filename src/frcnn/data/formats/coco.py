@@ -35,20 +35,37 @@ class Attributes(msgspec.Struct, gc=False):
     difficult: Any = False
 
 
+class Rectangle(msgspec.Struct, gc=False, array_like=True):
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    surplus: Any = None
+
+
 class Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id | None = None
-    bbox: tuple[float | None, ...] | None = None
+    bbox: Rectangle | None = None
     area: float | None = None
     iscrowd: bool | int | None = None
     attributes: Attributes | list[Any] | None = None  # CVAT's
-    segmentation: msgspec.Raw = msgspec.Raw()  # parsed only where there is no box
 
 
 class File(msgspec.Struct):
     images: list[Image] | None = None
     annotations: list[Annotation] | None = None
     categories: list[Category] = []
+
+
+class Mask(msgspec.Struct, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw()
+
+
+class Masks(msgspec.Struct):
+    """Most of a real file's bytes, so they are parsed only if some annotation has no box."""
+
+    annotations: list[Mask]
 
 
 def find(files: list[Path], folder: Folder) -> list[Path]:
@@ -85,9 +102,10 @@ def _by_id(path: Path, what: str, pairs: list[tuple[Id, Any]]) -> dict[Id | None
     """A table that answers to both 7 and "7", since files mix them."""
     table: dict[Id | None, Any] = {}
     for id, value in pairs:
-        if table.setdefault(str(id), value) != value:
+        key = int(id) if isinstance(id, str) and re.fullmatch(r"0|[1-9][0-9]{0,30}", id) else id
+        table[str(id)] = first = table.setdefault(key, value)
+        if first != value:
             raise FileError(path, f"gives the id {id} to two {what}, so their boxes cannot be told apart")
-    table.update({int(id): value for id, value in table.items() if re.fullmatch(r"-?[0-9]{1,30}", str(id)) and id})
     return table
 
 
@@ -103,27 +121,30 @@ def _read_file(
     entries = [Entry(path, i.file_name, [], (i.width or 0, i.height or 0), splits, image_id=i.id) for i in images]
     entry_of = _by_id(path, "images", [(image.id, entry) for image, entry in zip(images, entries, strict=True)])
     name_of = _by_id(path, "categories", [(category.id, str(category.name)) for category in categories])
-    labels.entries += {id(entry): entry for entry in entry_of.values()}.values()
+    labels.entries += entries
+    masks: list[Mask] = []
     annotations.reverse()
-    while annotations:  # each is freed as its box is made, which halves the peak of memory
+    while annotations:  # each is freed as its box is made, to keep the peak of memory low
         it = annotations.pop()
         entry, name = entry_of.get(it.image_id), name_of.get(it.category_id)
         if entry is None or name is None:
             unknown = f"image {it.image_id}" if entry is None else f"category {it.category_id}"
             labels.report("box dropped", path, f"an annotation refers to {unknown}, which the file does not list")
             continue
-        try:
-            x, y, width, height = it.bbox  # type: ignore[misc]
-            box = Box(name, x, y, x + width, y + height, False, bool(it.iscrowd), it.area)  # type: ignore[arg-type, operator]
-        except (TypeError, ValueError):
-            box = Box.around(name, _outline(it))
+        r = it.bbox
+        if r is None or r.x is None or r.y is None or r.width is None or r.height is None or r.surplus is not None:
+            masks = masks or read_json(path, Masks).annotations
+            box = Box.around(name, _outline(masks[-1 - len(annotations)]))
             box.crowd, box.area = bool(it.iscrowd), it.area
-        if isinstance(it.attributes, Attributes) and it.attributes.difficult:
+        else:
+            box = Box(name, r.x, r.y, r.x + r.width, r.y + r.height, False, bool(it.iscrowd), it.area)
+        if type(it.attributes) is Attributes and it.attributes.difficult:
             box.difficult = flag(str(it.attributes.difficult))
         entry.boxes.append(box)
 
-    used = {box.name for entry in entries for box in entry.boxes}
-    parents = {str(c.supercategory) for c in categories if c.supercategory != c.name} - used  # as Roboflow's 0 is
+    parents = {str(c.supercategory) for c in categories if c.supercategory != c.name} & set(name_of.values())
+    if parents:  # one with no boxes of its own, such as Roboflow's category 0, is not a class
+        parents -= {box.name for entry in entries for box in entry.boxes}
     classes = [c for c in categories if str(c.name) not in parents]
     labels.class_lists.append([str(category.name) for category in classes])
     for category in sorted(classes, key=lambda category: category.supercategory == "none"):
@@ -131,9 +152,9 @@ def _read_file(
             labels.category_ids.setdefault(str(category.name), category.id)
 
 
-def _outline(annotation: Annotation) -> list[float]:
+def _outline(mask: Mask) -> list[float]:
     try:
-        polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+        polygons = msgspec.json.decode(mask.segmentation, type=list[list[float]])
     except msgspec.DecodeError:
         return [nan]
     return [value for polygon in polygons for value in polygon]

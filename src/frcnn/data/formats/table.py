@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -94,6 +95,8 @@ def _read_file(path: Path, labels: Labels) -> None:
     for line, cell in records:
         split = cell.get("split", "").lower() or own_split
         if not cell["image"]:
+            if not any(re.search(r"\d", cell[column]) for column in geometry):
+                continue  # units, or a remark
             raise FileError(path, f"line {line} names no image; each row needs its own")
         if (entry := entries.get((cell["image"], split))) is None:
             size = parse(cell.get("width", ""), line), parse(cell.get("height", ""), line)
@@ -151,7 +154,7 @@ def _number_parser(path: Path, text: str, delimiter: str) -> Callable[[str, int]
     def parse(cell: str, line: int) -> float:
         if cell.isdecimal():
             return float(cell)
-        cell = re.sub(r"[\s'’]", "", cell).replace("−", "-")
+        cell = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", cell)).replace("−", "-")
         if "," in cell and "." in cell:
             cell = cell.replace(min(",.", key=cell.rindex), "")
         elif GROUPED.fullmatch(cell) and (mark := cell[-4]) not in marks:

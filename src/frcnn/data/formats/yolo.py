@@ -228,6 +228,8 @@ def _write_config(output: Output) -> dict[Path, str]:
             output.files[f"{key}.txt"] = "".join(
                 f"./images/{homes[s.image]}/{output.names[s.image]}\n" for s in samples
             )
+    if "val" not in config:
+        output.losses.append("There is no validation split, so data.yaml has no val: line; Ultralytics needs one.")
     config["names"] = dict(enumerate(output.dataset.classes))
     output.files["data.yaml"] = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
     return homes
