@@ -31,24 +31,31 @@ class Conv(nn.Conv2d):
         """The residual may be overwritten."""
         x = x.to(_precision(x))
         fixed = not _needs_gradient(x, residual, self.weight, self.bias)
-        if self._suits_winograd(x) and residual is None:
+        cells, on_cpu_in_fp32 = x.permute(0, 2, 3, 1), x.is_cpu and x.dtype == torch.float32
+        if on_cpu_in_fp32 and self._suits_winograd(x, fixed):
             if fixed:
-                kernel = _once(self, "winograd", lambda: winograd.transform_kernel(self.folded()))
-                return winograd.convolve(x.permute(0, 2, 3, 1), kernel, self.bias, self.relu).permute(0, 3, 1, 2)
-            y = winograd.Convolution.apply(x.permute(0, 2, 3, 1), self.folded(), self.bias)
-            return (y.relu_() if self.relu else y).permute(0, 3, 1, 2)
-        if fixed and _has_onednn(x):
+                kernel = _once(self, "winograd", lambda: winograd.transform_kernel(self.folded()).contiguous())
+                y = winograd.convolve(cells, kernel, self.bias, self.relu and residual is None).permute(0, 3, 1, 2)
+                if residual is None:
+                    return y
+            else:
+                y = winograd.Convolution.apply(cells, self.folded(), self.bias).permute(0, 3, 1, 2)
+        elif fixed and _has_onednn(x):
             return self._fused(x.contiguous(memory_format=torch.channels_last), residual)
-        y = self._conv_forward(x, self.folded(), self.bias)
+        elif on_cpu_in_fp32 and (self.kernel_size, self.padding, self.groups) == ((1, 1), (0, 0), 1):
+            cells = cells[:, :: self.stride[0], :: self.stride[1]]  # as a matrix product, the gradient is much quicker
+            y = F.linear(cells, self.folded().flatten(1), self.bias).permute(0, 3, 1, 2)
+        else:
+            y = self._conv_forward(x, self.folded(), self.bias)
         if residual is not None:
-            y += residual
-        return y.relu_() if self.relu else y
+            y = y + residual
+        return F.relu(y, inplace=y._base is None) if self.relu else y  # autograd copies a view that changes in place
 
-    def _suits_winograd(self, x: Tensor) -> bool:
-        """In 16 bits it is too inexact; with few channels or cells, the transforms cost more than they save."""
+    def _suits_winograd(self, x: Tensor, fixed: bool) -> bool:
+        """With few channels or cells the transforms cost more than they save; in training, the kernel's does too."""
         plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
-        large = min(self.weight.shape[:2]) >= 128 and x.numel() >= 128 * self.in_channels
-        return plain and large and self.groups == 1 and x.is_cpu and x.dtype == torch.float32
+        cells = x.numel() // self.in_channels
+        return plain and self.groups == 1 and min(self.weight.shape[:2]) >= 128 and cells >= (128 if fixed else 700)
 
     def _fused(self, x: Tensor, residual: Tensor | None) -> Tensor:
         ops, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)

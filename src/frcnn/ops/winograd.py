@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-BAND_TILES = 192
+BAND_TILES = 128
 
 
 def _both_axes(matrix: list[list[float]]) -> Tensor:
@@ -31,21 +31,26 @@ EVERYWHERE = 7  # the one of the 36 that OUTPUT adds unchanged to all 16 outputs
 
 
 def transform_kernel(weight: Tensor) -> Tensor:
-    """(K, C, 3, 3) to (36, K, C)."""
-    return (KERNEL @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+    """(K, C, 3, 3) to (36, C, K)."""
+    return (KERNEL @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2]).mT
 
 
 def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """The convolution of x with a transformed kernel, at stride 1 and padding 1. It records no gradient."""
     images, height, width, _ = x.shape
-    out = x.new_empty(images, -(-height // 4), 4, -(-width // 4), 4, kernel.shape[1])
+    out = x.new_empty(images, -(-height // 4), 4, -(-width // 4), 4, kernel.shape[2])
+    if images * height * width > 16 * 4 * BAND_TILES:  # over several bands, the quicker layout repays its copy
+        kernel = kernel.contiguous()
     for band, tiles in _tiles(x, margin=1):
-        products = torch.bmm(_apply(INPUT, tiles), kernel.mT)
+        products = torch.bmm(_apply(INPUT, tiles), kernel)
         if bias is not None:
             products[EVERYWHERE] += bias
-        target = out[band].permute(2, 4, 0, 1, 3, 5)
-        result = _apply(OUTPUT, products).view(target.shape)
-        target.copy_(result.relu_() if relu else result)
+        target = out[band].transpose(2, 3)
+        result = _apply(OUTPUT, products).transpose(0, 1).view(target.shape)
+        if relu:
+            torch.clamp_min(result, 0, out=target)
+        else:
+            target.copy_(result)
     return out.flatten(3, 4).flatten(1, 2)[:, :height, :width].contiguous()
 
 
@@ -54,30 +59,26 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        kernel = transform_kernel(weight)
-        context.save_for_backward(x, kernel)
-        return convolve(x, kernel, bias).detach()  # detached from its base, so that ReLU may work in place
+        context.save_for_backward(x, weight)
+        return convolve(x, transform_kernel(weight), bias)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, kernel = context.saved_tensors
+        x, weight = context.saved_tensors
         wants_x, wants_weight, wants_bias = context.needs_input_grad
-        grad_x = grad_weight = None
-        if wants_x:
-            grad_x = convolve(grad, _apply(TURN, kernel).mT)
+        grad_x = convolve(grad, transform_kernel(weight.flip(2, 3)).mT) if wants_x else None
+        grad_weight = None
         if wants_weight:
-            total = torch.zeros_like(kernel)
+            total = x.new_zeros(36, *weight.shape[:2])
             for (_, inputs), (_, grads) in zip(_tiles(x, margin=1), _tiles(grad, margin=0), strict=True):
                 total.baddbmm_(_apply(OUTPUT.T, grads).mT, _apply(INPUT, inputs))
-            grad_weight = _apply(KERNEL.T, total).unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+            grad_weight = (KERNEL.T @ total.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
         return grad_x, grad_weight, grad.sum((0, 1, 2)) if wants_bias else None
 
 
-TURN = (KERNEL.flip(1).double() @ KERNEL.double().pinverse()).float()  # turns a transformed kernel by 180°
-
-
 def _apply(transform: Tensor, tiles: Tensor) -> Tensor:
-    return (transform @ tiles.flatten(1)).view(-1, *tiles.shape[1:])
+    """Transform (places, tiles, C), one tile after another, which is kinder to the cache than one wide product."""
+    return torch.bmm(transform.expand(tiles.shape[1], -1, -1), tiles.transpose(0, 1)).transpose(0, 1)
 
 
 def _tiles(x: Tensor, margin: int) -> Iterator[tuple[tuple[slice, slice], Tensor]]:
@@ -91,6 +92,6 @@ def _tiles(x: Tensor, margin: int) -> Iterator[tuple[tuple[slice, slice], Tensor
             band = slice(image, image + band_images), slice(row, min(row + band_rows, rows))
             top, bottom = 4 * row - margin, 4 * band[1].stop + margin
             padding = (0, 0, margin, 4 * columns + margin - width, max(0, -top), max(0, bottom - height))
-            padded = F.pad(x[band[0], max(0, top) : bottom], padding)
-            tiles = padded.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3)
-            yield band, tiles.reshape(side * side, -1, channels)
+            cells = x[band[0], max(0, top) : bottom]
+            tiles = (F.pad(cells, padding) if any(padding) else cells).unfold(1, side, 4).unfold(2, side, 4)
+            yield band, tiles.permute(0, 1, 2, 4, 5, 3).reshape(-1, side * side, channels).transpose(0, 1)

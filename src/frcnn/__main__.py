@@ -1,0 +1,3 @@
+from frcnn.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,96 @@
+"""The commands and their options. This imports next to nothing, so that --help answers at once."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from frcnn import presets
+
+WRITTEN_FORMATS = ("coco", "voc", "yolo")
+MODEL = "a run folder, a .safetensors file, a torchvision Faster R-CNN .pth file, or coco"
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser("frcnn", description="Train and use a Faster R-CNN object detector.")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+
+    check = command("check", "show what a dataset holds, and what is wrong with it")
+    _data(check)
+    _output(check, json=True)
+
+    convert = command("convert", "write a dataset in another format")
+    _data(convert)
+    convert.add_argument("out", type=Path, metavar="OUT", help="the folder to write")
+    convert.add_argument("--to", required=True, choices=WRITTEN_FORMATS)
+    _overwrite(convert)
+
+    train = command("train", "train a detector on a dataset")
+    _data(train)
+    train.add_argument("--preset", metavar="P", help=f"{', '.join(presets.PRESETS)} (default: {presets.DEFAULT})")
+    length = train.add_mutually_exclusive_group()
+    length.add_argument("--minutes", type=float, metavar="M", help="finish within this time, validation included")
+    length.add_argument("--epochs", type=float, metavar="E", help="passes over the training images")
+    length.add_argument("--steps", type=int, metavar="S", help="batches to learn from")
+    train.add_argument("--batch-size", type=int, metavar="B", help="images a step")
+    train.add_argument("--seed", type=int, default=0, metavar="N")
+    train.add_argument("--init", default="backbone", metavar="MODEL", help=f"start from backbone (default), {MODEL}")
+    train.add_argument("--backbone", metavar="NAME", help="another trunk: a timm name, or a file of weights")
+    train.add_argument("--train-split", metavar="S", help="default: train, or everything when there are no splits")
+    train.add_argument(
+        "--val-split", metavar="S", help="a split, or none (default: val, or a part of the training images)"
+    )
+    train.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML, YAML or JSON that changes the preset's settings"
+    )
+    _hardware(train)
+    _output(train)
+
+    evaluate = command("eval", "score a model on a dataset")
+    evaluate.add_argument("model", metavar="MODEL", help=MODEL)
+    _data(evaluate)
+    evaluate.add_argument("--split", metavar="S", help="default: the model's own validation images")
+    evaluate.add_argument("--metric", default="coco", choices=("coco", "voc07", "voc12"), help="default: coco")
+    _model_options(evaluate)
+
+    predict = command("predict", "find objects in images")
+    predict.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="an image, or a folder of them")
+    predict.add_argument("--model", default="coco", help=f"{MODEL} (default)")
+    predict.add_argument("--score", type=float, metavar="T", help="keep scores above this (default: the model's own)")
+    predict.add_argument("--to", choices=WRITTEN_FORMATS, help="write label files, instead of drawn images")
+    _model_options(predict)
+    return top
+
+
+def _data(command: ArgumentParser) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help="a dataset's folder, label file or data.yaml")
+    command.add_argument("--format", help="voc, coco, yolo, labelme, cvat or csv (default: found from the files)")
+    command.add_argument("--unlabelled", choices=("skip", "negative"), help="what a YOLO image with no label file is")
+
+
+def _model_options(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--classes",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="A,B",
+        help="a .pth file's class names in order, without the background",
+    )
+    _hardware(command)
+    _output(command, json=True)
+
+
+def _hardware(command: ArgumentParser) -> None:
+    command.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, cuda:N or mps")
+    command.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16", "fp16"))
+
+
+def _output(command: ArgumentParser, json: bool = False) -> None:
+    command.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    _overwrite(command)
+    if json:
+        command.add_argument("--json", dest="as_json", action="store_true", help="print the result as JSON")
+
+
+def _overwrite(command: ArgumentParser) -> None:
+    command.add_argument("--overwrite", action="store_true", help="replace files that exist")

@@ -1,0 +1,61 @@
+"""Training batches. Each depends only on the seed and the step's number."""
+
+from collections.abc import Generator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from frcnn.config import Config
+from frcnn.data.dataset import Sample
+from frcnn.data.images import read_image
+from frcnn.model.inputs import resized_size
+from frcnn.model.records import Objects
+from frcnn.prefetch import prefetched
+
+
+class Batch(NamedTuple):
+    samples: list[Sample]
+    images: list[torch.Tensor]  # uint8, at the size that the network sees
+    targets: list[Objects]
+
+
+def steps_per_epoch(samples: Sequence[Sample], config: Config) -> int:
+    return -(-len(samples) // config.batch_size)
+
+
+def batches(samples: Sequence[Sample], config: Config, seed: int, first_step: int = 0) -> Generator[Batch, None, None]:
+    """Endless batches, loaded ahead of their use."""
+
+    @lru_cache(maxsize=2)
+    def plan(epoch: int) -> list[np.ndarray]:
+        """Wide images go with wide ones and tall with tall, so that little of a batch is padding."""
+        random = np.random.default_rng([seed, 0, epoch])
+        order = np.array(sorted(random.permutation(len(samples)), key=lambda i: samples[i].width < samples[i].height))
+        groups = np.split(order, range(config.batch_size, len(order), config.batch_size))
+        return [groups[i] for i in random.permutation(len(groups))]
+
+    def load(step: int) -> Batch:
+        epoch, place = divmod(step, steps_per_epoch(samples, config))
+        random = np.random.default_rng([seed, 1, step])
+        chosen, zoom = [samples[i] for i in plan(epoch)[place]], random.uniform(*config.zoom)
+        images, targets = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
+        return Batch(chosen, list(images), list(targets))
+
+    return prefetched(load, count(first_step))
+
+
+def augment(sample: Sample, config: Config, zoom: float, random: np.random.Generator) -> tuple[torch.Tensor, Objects]:
+    height, width = (max(1, round(side * zoom)) for side in resized_size(sample.height, sample.width, config))
+    image = read_image(sample.image, at_least=(width, height)).resize((width, height), Image.Resampling.BILINEAR)
+    boxes = sample.boxes * np.tile([width / sample.width, height / sample.height], 2)
+    if config.flip and random.random() < 0.5:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+    ignored = sample.ignored
+    kept, regions = (torch.from_numpy(boxes[which].astype(np.float32)) for which in (~ignored, ignored))
+    target = Objects(kept, torch.from_numpy(sample.labels[~ignored]), ignored=regions)
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1), target

@@ -1,0 +1,48 @@
+"""New detectors, on a trunk that timm pre-trained."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from frcnn.config import Config
+from frcnn.errors import FrcnnError
+from frcnn.model.faster_rcnn import FasterRCNN
+
+
+def untrained_model(config: Config, classes: Sequence[str]) -> FasterRCNN:
+    """The network alone, for stored weights to fill. It needs no download."""
+    return FasterRCNN(config, classes, _network(config.backbone.partition(".")[0]))
+
+
+def pretrained_model(config: Config, classes: Sequence[str], file: Path | None = None) -> FasterRCNN:
+    """The trunk's weights come from `file`, or else from the Hugging Face hub."""
+    network = _network(config.backbone, pretrained=True, file=file)
+    config = config.changed({name: network.pretrained_cfg[name] for name in ("mean", "std")})
+    model = FasterRCNN(config, classes, network)
+    if config.backbone.startswith("vgg") and [layer.weight.shape for layer in model.head.hidden] == VGG_HEAD:
+        with torch.no_grad():  # timm stores fc6 and fc7 as convolutions
+            for ours, theirs in zip(model.head.hidden, (network.pre_logits.fc1, network.pre_logits.fc2), strict=True):
+                ours.weight.copy_(theirs.weight.permute(0, 2, 3, 1).flatten(1))
+                ours.bias.copy_(theirs.bias)
+    return model
+
+
+VGG_HEAD = [(4096, 7 * 7 * 512), (4096, 4096)]
+
+
+def _network(name: str, pretrained: bool = False, file: Path | None = None) -> Any:
+    if not timm.is_model(name) or (pretrained and not file and "." in name and name not in timm.list_pretrained()):
+        raise FrcnnError(f"The backbone {name!r} is neither a file nor a timm model, such as resnet34.a1_in1k.")
+    try:
+        source = {"file": str(file)} if file else None
+        return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source, num_classes=0)
+    except Exception as error:  # the hub, its HTTP client and each file format raise their own kinds
+        if file:
+            raise FrcnnError(f"{file} does not hold weights for {name}.") from error
+        raise FrcnnError(
+            f"Could not download the weights of {name} from huggingface.co ({type(error).__name__}). "
+            "Check the connection, or give a local copy with --backbone FILE."
+        ) from error

@@ -1,0 +1,85 @@
+import json
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import frcnn
+from frcnn import FrcnnError, presets
+from frcnn.data import read_dataset
+from frcnn.training.batches import batches
+from frcnn.training.budget import Budget
+from frcnn.training.learner import rate_share
+
+
+def records(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_a_run_learns_to_find_objects_in_new_images(trained, shapes):
+    assert frcnn.evaluate(trained, shapes, split="test").summary["AP50"] > 0.9
+
+
+def test_each_epoch_is_logged_and_the_best_one_is_kept(trained, shapes):
+    log = records(trained)
+    assert [record["epoch"] for record in log] == list(range(1, 17))
+    assert all(log[-1][name] < log[0][name] for name in ("rpn_class", "rpn_box", "head_class"))
+    scores = frcnn.evaluate(frcnn.load(trained, "cpu", "fp32"), shapes)
+    assert (scores.images, scores.headline) == (6, pytest.approx(max(record["AP"] for record in log)))
+
+
+def test_a_seed_fixes_the_result(shapes, tiny):
+    first, again, other = (frcnn.train(shapes, steps=5, seed=s, **tiny).model.head.scores.weight for s in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_no_default_scores_training_images(shapes, tiny, trained, capsys):
+    seen = frcnn.load(trained).seen
+    assert (len(seen.training), len(seen.validation), len(seen.training & seen.validation)) == (34, 6, 0)
+    everything = frcnn.train(shapes, steps=1, val_split="none", **tiny)
+    for data in shapes, shapes / "train":
+        with pytest.raises(FrcnnError, match="no validation images that this model was not trained on"):
+            frcnn.evaluate(everything, data)
+    assert frcnn.evaluate(everything, shapes, split="train").images == 40
+    assert "trained on 40 of these 40 images" in capsys.readouterr().err
+
+
+def test_classes_are_matched_by_name(trained, shapes):
+    detector = frcnn.load(trained)
+    before = frcnn.evaluate(detector, shapes, "test").headline
+    detector.model.classes.reverse()
+    assert frcnn.evaluate(detector, shapes, "test").headline < before / 2
+    for tensor in detector.model.head.scores.parameters():
+        tensor.data = tensor.data[[0, 2, 1]]
+    assert frcnn.evaluate(detector, shapes, "test").headline == pytest.approx(before)
+
+
+def test_augmented_boxes_stay_on_their_objects_and_an_epoch_has_each_image_once(shapes):
+    samples = read_dataset(shapes).splits["train"]
+    stream, seen = batches(samples, presets.FAST.changed({"short_side": 128, "batch_size": 3}), seed=0), []
+    for _ in range(14):
+        batch = next(stream)
+        seen += batch.samples
+        for image, target in zip(batch.images, batch.targets, strict=True):
+            for box, label in zip(target.boxes.numpy(), target.labels.tolist(), strict=True):
+                rows, columns = np.nonzero(image[2 if label == 0 else 0].numpy() > 185)
+                assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(box, abs=1.5)
+    assert sorted(sample.image for sample in seen) == sorted(sample.image for sample in samples)
+
+
+def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):
+    now = 0
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    budget, step = Budget(deadline=100, began=0, closing_seconds=10), 0
+    while (progress := budget.progress(step)) < 1:
+        last, now, step = progress, now + 0.5, step + 1
+        budget.took(0.5)
+    assert 80 < now < 90
+    assert rate_share(presets.FAST, last) < 0.02
+
+
+@pytest.mark.parametrize("options", [{"steps": 0}, {"minutes": float("nan")}, {"steps": 1, "epochs": 1}, {"seed": -1}])
+def test_senseless_lengths_are_refused(shapes, options):
+    with pytest.raises(FrcnnError, match="at most one of"):
+        frcnn.train(shapes, **options)
