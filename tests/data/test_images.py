@@ -82,7 +82,7 @@ def test_deep_images_are_scaled(tmp_path, name, top):
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "gif", "heic"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "gif", "heic", "avif", "jp2", "ppm"])
 def test_truncation_is_found(make, suffix):
     path = make.image(f"a.{suffix}", (300, 200))
     whole = path.read_bytes()

@@ -1,13 +1,17 @@
 """COCO: a JSON file for each split, as COCO itself, Roboflow, CVAT and Label Studio write it."""
 
+import gc
 import json
 import re
-from itertools import count
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, pairwise, repeat
 from math import nan
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from frcnn.data.files import FileError, flag, peek, read_json
 from frcnn.data.labels import Box, Entry, Labels
@@ -79,6 +83,19 @@ def _looks_like_coco(path: Path) -> bool:
     return bool(is_object and re.search(rb'"(images|annotations|categories)"\s*:\s*\[|"category_id"', ends))
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Labels hold no cycles, and the garbage collector's passes over a million boxes would add a fifth to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def read(files: list[Path], folder: Folder) -> Labels:
     labels = Labels()
     splits = {path: _split_of(path, folder) for path in files}
@@ -98,15 +115,15 @@ def _split_of(path: Path, folder: Folder) -> str | None:
     return folder_split(path.parent, folder.root) or split_in(path.stem) or (subset[1] if subset else None)
 
 
-def _by_id(path: Path, what: str, pairs: list[tuple[Id, Any]]) -> dict[Id | None, Any]:
-    """A table that answers to both 7 and "7", since files mix them."""
-    table: dict[Id | None, Any] = {}
-    for id, value in pairs:
-        key = int(id) if isinstance(id, str) and re.fullmatch(r"0|[1-9][0-9]{0,30}", id) else id
-        table[str(id)] = first = table.setdefault(key, value)
-        if first != value:
+def _by_id(path: Path, what: str, items: list[Any], name: Callable[[Any], object]) -> dict[Id | None, int]:
+    """Each id's place in the list. The table answers to both 7 and "7", since files mix them."""
+    places: dict[Id | None, int] = {}
+    for place, item in enumerate(items):
+        id = int(item.id) if isinstance(item.id, str) and re.fullmatch(r"0|[1-9][0-9]{0,30}", item.id) else item.id
+        places[str(id)] = first = places.setdefault(id, place)
+        if first != place and name(items[first]) != name(item):
             raise FileError(path, f"gives the id {id} to two {what}, so their boxes cannot be told apart")
-    return table
+    return places
 
 
 def _read_file(
@@ -117,30 +134,25 @@ def _read_file(
     categories: list[Category],
     labels: Labels,
 ) -> None:
-    splits = (split,) if split else ()
-    entries = [Entry(path, i.file_name, [], (i.width or 0, i.height or 0), splits, image_id=i.id) for i in images]
-    entry_of = _by_id(path, "images", [(image.id, entry) for image, entry in zip(images, entries, strict=True)])
-    name_of = _by_id(path, "categories", [(category.id, str(category.name)) for category in categories])
+    place_of = _by_id(path, "images", images, lambda image: image.file_name)
+    category_of = _by_id(path, "categories", categories, lambda category: category.name)
+    name_of = {id: str(categories[place].name) for id, place in category_of.items()}
+    places = list(map(place_of.get, [it.image_id for it in annotations], repeat(-1)))
+    known = np.array([it.category_id in name_of for it in annotations], bool)
+    owners = np.where(known, np.array(places, int), -1)
+    for i in np.flatnonzero(owners < 0):
+        unknown = f"image {annotations[i].image_id}" if known[i] else f"category {annotations[i].category_id}"
+        labels.report("box dropped", path, f"an annotation refers to {unknown}, which the file does not list")
+    # Sorting the boxes by image is quicker than appending each to its image's list.
+    boxes = np.fromiter(_boxes(path, annotations, name_of), object, len(places))
+    order = owners.argsort(kind="stable")
+    starts = owners[order].searchsorted(range(len(images) + 1)).tolist()
+    grouped, splits = boxes[order].tolist(), (split,) if split else ()
+    entries = [
+        Entry(path, it.file_name, grouped[start:end], (it.width or 0, it.height or 0), splits, image_id=it.id)
+        for it, (start, end) in zip(images, pairwise(starts), strict=True)
+    ]
     labels.entries += entries
-    masks: list[Mask] = []
-    annotations.reverse()
-    while annotations:  # each is freed as its box is made, to keep the peak of memory low
-        it = annotations.pop()
-        entry, name = entry_of.get(it.image_id), name_of.get(it.category_id)
-        if entry is None or name is None:
-            unknown = f"image {it.image_id}" if entry is None else f"category {it.category_id}"
-            labels.report("box dropped", path, f"an annotation refers to {unknown}, which the file does not list")
-            continue
-        r = it.bbox
-        if r is None or r.x is None or r.y is None or r.width is None or r.height is None or r.surplus is not None:
-            masks = masks or read_json(path, Masks).annotations
-            box = Box.around(name, _outline(masks[-1 - len(annotations)]))
-            box.crowd, box.area = bool(it.iscrowd), it.area
-        else:
-            box = Box(name, r.x, r.y, r.x + r.width, r.y + r.height, False, bool(it.iscrowd), it.area)
-        if type(it.attributes) is Attributes and it.attributes.difficult:
-            box.difficult = flag(str(it.attributes.difficult))
-        entry.boxes.append(box)
 
     parents = {str(c.supercategory) for c in categories if c.supercategory != c.name} & set(name_of.values())
     if parents:  # one with no boxes of its own, such as Roboflow's category 0, is not a class
@@ -150,6 +162,24 @@ def _read_file(
     for category in sorted(classes, key=lambda category: category.supercategory == "none"):
         if isinstance(category.id, int):
             labels.category_ids.setdefault(str(category.name), category.id)
+
+
+def _boxes(path: Path, annotations: list[Annotation], name_of: dict[Id | None, str]) -> Iterator[Box]:
+    """Each annotation's box. Empties the list as it goes, to keep the peak of memory low."""
+    masks: list[Mask] = []
+    annotations.reverse()
+    while annotations:
+        it = annotations.pop()
+        name, r = name_of.get(it.category_id, ""), it.bbox
+        if r is None or r.x is None or r.y is None or r.width is None or r.height is None or r.surplus is not None:
+            masks = masks or read_json(path, Masks).annotations
+            box = Box.around(name, _outline(masks[-1 - len(annotations)]))
+            box.crowd, box.area = bool(it.iscrowd), it.area
+        else:
+            box = Box(name, r.x, r.y, r.x + r.width, r.y + r.height, False, bool(it.iscrowd), it.area)
+        if type(it.attributes) is Attributes and it.attributes.difficult:
+            box.difficult = flag(str(it.attributes.difficult))
+        yield box
 
 
 def _outline(mask: Mask) -> list[float]:
