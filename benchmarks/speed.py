@@ -65,7 +65,7 @@ def theirs(model: FasterRCNN, device: torch.device, tuned: torch.dtype | None, t
 def ours(model: torch.nn.Module, training: bool) -> Work:
     if training:
         learner = Learner(model)
-        return lambda image, target: learner.step([image], [target], number=0, progress=0)
+        return lambda image, target: learner.step([([image], [target])], number=0, progress=0)
     detector = Detector(model)
     return lambda image, _: detector.predict(image, score=0.05)
 

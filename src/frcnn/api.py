@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from frcnn import presets
-from frcnn.config import Config, read_settings
+from frcnn.config import read_settings
 from frcnn.data import read_dataset
-from frcnn.data.splits import choose_splits
-from frcnn.data.summary import describe
 from frcnn.errors import FrcnnError
-from frcnn.outputs import output_folder, refuse_existing
 from frcnn.terminal import say, tracked
+from frcnn.training.plan import Plan
 
 if TYPE_CHECKING:
     from frcnn.detector import Detector
@@ -46,87 +44,58 @@ def build(
     config: Settings | None = None,
 ) -> FasterRCNN:
     """A new model for one's own training loop. `backbone` is a timm name, or a file of weights for the trunk."""
-    return _build(presets.preset_config(preset).changed(*read_settings(config)), classes, backbone, pretrained)
+    from frcnn.weights.pretrained import new_model
 
-
-def _build(config: Config, classes: Sequence[str], backbone: str | Path | None, pretrained: bool = True) -> FasterRCNN:
-    from frcnn.weights.pretrained import pretrained_model, untrained_model
-
-    file = Path(backbone) if backbone and Path(backbone).is_file() else None
-    if backbone and not file:
-        if Path(backbone).name != backbone:
-            raise FrcnnError(f"The backbone {backbone} is neither a file nor the name of a timm model.")
-        config = config.changed({"backbone": backbone}, f"The backbone {backbone}")
-    return pretrained_model(config, classes, file) if pretrained else untrained_model(config, classes)
+    return new_model(presets.preset_config(preset).changed(*read_settings(config)), classes, backbone, pretrained)
 
 
 def train(
-    data: str | Path,
+    data: str | Path | None = None,
     out: str | Path | None = None,
     *,
-    preset: str | None = None,
-    minutes: float | None = None,
-    epochs: float | None = None,
-    steps: int | None = None,
-    batch_size: int | None = None,
-    seed: int = 0,
-    init: str | Path = "backbone",
-    backbone: str | Path | None = None,
-    train_split: str | None = None,
-    val_split: str | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    config: Settings | None = None,
-    format: str | None = None,
-    unlabelled: str | None = None,
+    resume: str | Path | None = None,
     overwrite: bool = False,
+    config: Settings | None = None,
+    batch_size: int | None = None,
+    accumulate: int | None = None,
+    flip: bool | None = None,
+    **options: Any,
 ) -> Detector:
-    """Train on a dataset, and return the best detector of the run. The arguments are those of `frcnn train`."""
+    """Train on a dataset, or resume a run, and return its best detector.
+
+    The arguments are those of `frcnn train`. Among the `options` are preset; minutes, epochs or steps; seed; init;
+    backbone; train_split and val_split; device and precision.
+    """
     began = time.monotonic()
-    lengths = [length for length in (minutes, epochs, steps) if length is not None]
-    if len(lengths) > 1 or not all(0 < length < math.inf for length in lengths) or seed < 0:
-        raise FrcnnError("Give at most one of minutes, epochs and steps, above 0, and a seed of 0 or more.")
-    if init != "backbone" and backbone:
-        raise FrcnnError("The model given to --init brings its own trunk, so --backbone cannot go with it.")
-    changes, source = read_settings(config)
-    changes = {**changes, **({} if batch_size is None else {"batch_size": batch_size})}
-    recipe = presets.preset_config(preset or presets.DEFAULT).changed(changes, source)
-    dataset = read_dataset(Path(data), format, unlabelled=unlabelled)
-    say(describe(dataset, brief=True))
-    training, validation = choose_splits(dataset, train_split, val_split)
+    settings, source = read_settings(config)
+    options = _given(**options, data=data and Path(data).absolute())
+    options["settings"] = {**settings, **_given(batch_size=batch_size, accumulate=accumulate, flip=flip)}
+    if options.get("tensorboard") and not find_spec("tensorboard"):
+        raise FrcnnError("TensorBoard logs need its package: pip install tensorboard")
+    if resume:
+        if out and Path(out).resolve() != Path(resume).resolve():
+            raise FrcnnError(f"A resumed run stays in its own folder, {resume}, so it takes no --out.")
+        from frcnn.training import launch
 
-    import torch
+        return launch.resume(Path(resume), options, began)
+    if not data:
+        raise FrcnnError("Give a dataset to train on, or a run to --resume.")
+    if options.get("init", "backbone") == "backbone":
+        options.setdefault("preset", presets.DEFAULT)
+    if "preset" in options:
+        presets.preset_config(options["preset"]).changed(options["settings"], source)
+    plan = Plan(**options)
+    material = plan.read()
 
-    from frcnn.detector import Detector
-    from frcnn.hardware import place
-    from frcnn.training.budget import Budget
-    from frcnn.training.loop import FILES, Run
-    from frcnn.weights.loading import adapted, open_model
-    from frcnn.weights.model_file import NAME, Seen
+    from frcnn.training import launch
 
-    refuse_existing([Path(out, name) for name in FILES] if out else [], overwrite)
-    torch.manual_seed(seed)
-    if init == "backbone":
-        model, seen = _build(recipe, dataset.classes, backbone), Seen()
-    else:
-        start, seen = open_model(init)
-        model = adapted(start, recipe if preset else start.config.changed(changes, source), dataset.classes)
-        validation = [sample for sample in validation if sample.fingerprint not in seen.training]
-    seen = Seen(seen.training | {s.fingerprint for s in training}, frozenset(s.fingerprint for s in validation))
-    model, folder = place(model, device, precision), output_folder(out, "train", [dataset.root])
-    run = Run(model, training, validation, seen, folder, seed)
-    say(
-        f"Training {model.config.backbone} on {len(training):,} images, with {len(validation):,} for validation, "
-        f"on {model.device} in {str(model.precision).removeprefix('torch.')}."
-    )
-    if minutes:
-        run.train(Budget(deadline=began + 60 * minutes))
-    else:
-        run.train(Budget(steps or math.ceil((epochs or model.config.epochs) * run.epoch_steps)))
-    if run.best:
-        say(f"\n{run.best}\n")
-    say(f"The model is in {run.folder / NAME}")
-    return Detector(run.kept(), seen)
+    return launch.start(plan, material, Path(out) if out else None, overwrite, began)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {
+        name: str(value) if isinstance(value, Path) else value for name, value in options.items() if value is not None
+    }
 
 
 def evaluate(

@@ -74,11 +74,13 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     min_score: Fraction = 0.05
     nms: Fraction = 0.3
     max_detections: Count = 100
-    threshold: Fraction = 0.5  # the score below which `predict` hides a detection, unless told otherwise
+    threshold: Fraction | None = 0.5  # `predict` hides lower scores; None: the best F1 on validation sets it
 
     # Training
+    fit_to_data: bool = False  # choose the image size, anchors, caps, epochs and threshold from the data
     epochs: Count = 14  # when no length is given
     batch_size: Count = 1
+    accumulate: Count = 1  # batches a step
     optimizer: Literal["sgd", "adamw"] = "sgd"
     rate: Positive = 0.001
     trunk_rate: Positive = 1  # as a multiple of `rate`

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from frcnn.data.dataset import Sample
 from frcnn.data.images import read_image, upright_rgb
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
+from frcnn.model.records import Objects
 from frcnn.prefetch import prefetched
 from frcnn.weights.model_file import Seen
 
@@ -35,6 +36,13 @@ class Detections:
     names: list[str]
     size: tuple[int, int]  # the image's width and height
     source: Source = field(repr=False)  # as it was given: a path holds no pixels, so results can be kept by the million
+
+    @classmethod
+    def of(cls, objects: Objects, classes: Sequence[str], size: tuple[int, int], source: Source) -> Self:
+        assert objects.scores is not None
+        boxes, scores, labels = (tensor.cpu().numpy() for tensor in (objects.boxes, objects.scores, objects.labels))
+        boxes = np.minimum(boxes, np.array(size * 2, np.float32))  # scaling back can overshoot by a rounding error
+        return cls(boxes, scores, labels, [classes[label] for label in labels], size, source)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -69,6 +77,11 @@ class Detector:
     def classes(self) -> list[str]:
         return self.model.classes
 
+    @property
+    def threshold(self) -> float:
+        """The score above which `predict` reports an object, unless told otherwise."""
+        return 0.5 if self.model.config.threshold is None else self.model.config.threshold
+
     def predict(self, image: Source, score: float | None = None) -> Detections:
         """The objects that score above `score`, or else above the model's own threshold."""
         return self._detect([(image, _pixels(image))], score)[0]
@@ -87,15 +100,11 @@ class Detector:
 
     def _detect(self, batch: list[tuple[Source, torch.Tensor]], score: float | None) -> list[Detections]:
         check_score(score)
-        score = self.model.config.threshold if score is None else score
-        results = []
-        for (source, pixels), found in zip(batch, self.model.detect([p for _, p in batch], score), strict=True):
-            assert found.scores is not None
-            size = pixels.shape[2], pixels.shape[1]
-            boxes, scores, labels = (tensor.cpu().numpy() for tensor in (found.boxes, found.scores, found.labels))
-            boxes = np.minimum(boxes, np.float32(size * 2))  # scaling back can overshoot by a rounding error
-            results.append(Detections(boxes, scores, labels, [self.classes[i] for i in labels], size, source))
-        return results
+        results = self.model.detect([pixels for _, pixels in batch], self.threshold if score is None else score)
+        return [
+            Detections.of(objects, self.classes, (pixels.shape[2], pixels.shape[1]), source)
+            for (source, pixels), objects in zip(batch, results, strict=True)
+        ]
 
 
 def check_score(score: float | None) -> None:
@@ -104,7 +113,7 @@ def check_score(score: float | None) -> None:
 
 
 def _pixels(source: Source) -> torch.Tensor:
-    """RGB (3, H, W), as uint8 or as floats from 0 to 1. Arrays are expected channels-last, and tensors channels-first."""
+    """RGB (3, H, W), as uint8 or as floats from 0 to 1. In doubt, arrays are channels-last and tensors are not."""
     if isinstance(source, str | PathLike):
         source = np.array(read_image(Path(source)))
     elif isinstance(source, Image.Image):
@@ -112,7 +121,9 @@ def _pixels(source: Source) -> torch.Tensor:
     if not isinstance(source, np.ndarray | torch.Tensor):
         raise FrcnnError(f"An image is a path, a PIL image, an array or a tensor, not a {type(source).__name__}.")
     pixels = (
-        torch.from_numpy(np.require(source, requirements="CW")) if isinstance(source, np.ndarray) else source.detach()
+        torch.from_numpy(np.require(source, requirements=["C", "W"]))
+        if isinstance(source, np.ndarray)
+        else source.detach()
     )
     if pixels.ndim == 2:
         pixels = pixels[None]

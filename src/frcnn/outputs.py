@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from frcnn.errors import FrcnnError
 
@@ -26,20 +26,22 @@ def output_folder(out: str | Path | None, command: str, inputs: Iterable[Path] =
     return folder
 
 
-def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+def refuse_existing(paths: Iterable[Path], overwrite: bool, hint: str = "") -> None:
     for path in () if overwrite else paths:
         if path.exists():
-            raise FrcnnError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+            raise FrcnnError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.{hint}")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then replaces `path` in one step. A crash or a full disk leaves the old file whole."""
+def write_safely(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Write a draft, which then replaces `path` in one step. A crash or a full disk leaves the old file whole."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        yield draft
-        with draft.open("rb+") as file:
+        with draft.open("wb") as file:
+            write(file)
+            file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise FrcnnError(f"Could not write {path}: {error.strerror}. What was there before is unharmed.") from error
     finally:
         draft.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from frcnn.data import Dataset, write_dataset
 from frcnn.data.images import find_images, read_image
 from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
-from frcnn.outputs import refuse_existing, replacing
+from frcnn.outputs import refuse_existing, write_safely
 from frcnn.prefetch import prefetched
 from frcnn.terminal import say, tracked
 
@@ -47,8 +47,7 @@ def predict_files(
         for remark in write_dataset(predicted, out, to, overwrite=overwrite, images=not in_place):
             say(remark)
     elif records:
-        with replacing(out / RESULTS) as draft:
-            draft.write_text(json.dumps(records), encoding="utf-8")
+        write_safely(out / RESULTS, lambda file: file.write(json.dumps(records).encode()))
     return records
 
 
@@ -75,7 +74,7 @@ def _read_or_name(path: Path) -> Image.Image | None:
 def _drawing_paths(images: Sequence[Path], out: Path) -> dict[Path, Path]:
     """The images' own folder structure, under `out`. No two get one name, even where letter case does not count."""
     folders = {image: image.parent.resolve().parts[1:] for image in images}  # without the drive
-    shared = len(os.path.commonprefix(list(folders.values())))
+    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071 (these are parts, not characters)
     paths, taken = {}, set()
     for image, folder in folders.items():
         name = image.name if image.suffix.lower() in (".jpg", ".jpeg", ".png") else f"{image.name}.jpg"

@@ -77,6 +77,7 @@ FAST = Config(
     box_per_class=False,
     box_loss="giou",
     nms=0.5,
+    fit_to_data=True,
     batch_size=2,
     optimizer="adamw",
     rate=0.001,

@@ -1,5 +1,6 @@
 """Messages and progress. They go to standard error, which leaves standard output to results."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,14 +17,20 @@ Item = TypeVar("Item")
 LOG_EVERY = 30  # seconds between progress lines, where there is no terminal to redraw
 
 
-def say(message: object) -> None:
-    print(message, file=sys.stderr, flush=True)
+def say(message: object, by_all: bool = False) -> None:
+    """Under torchrun only the first process speaks, unless the news is each one's own."""
+    if by_all or _is_first_process():
+        print(message, file=sys.stderr, flush=True)
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float, float, str], None]]:
     """Gives a function to call with the share that is done, the seconds left, and a line of detail."""
-    console, last = Console(stderr=True), time.monotonic()
+    console, last = Console(stderr=True, quiet=not _is_first_process()), time.monotonic()
 
     def show(done: float, seconds_left: float, detail: str) -> None:
         nonlocal last

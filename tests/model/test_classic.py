@@ -154,7 +154,7 @@ def test_fc6_and_fc7_come_from_the_classifier(monkeypatch):
 
 
 def test_the_four_losses():
-    """One positive, whose object lies 0.2 of a width to the right and 0.05 of a height lower; one negative; one filler."""
+    """A positive, whose object lies 0.2 of a width to the right and 0.05 of a height lower; a negative; filler."""
     boxes, zeros = torch.tensor([[0.0, 0, 100, 100]] * 3), torch.zeros(3, dtype=torch.long)
     sampled = Sampled(zeros, zeros, boxes, torch.tensor([2, 0, -1]), boxes + torch.tensor([20, 5, 20, 5]))
     rpn = RPN(4, VGG16)

@@ -1,5 +1,7 @@
+import copy
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from frcnn import FrcnnError, presets
 from frcnn.data import read_dataset
 from frcnn.training.batches import batches
 from frcnn.training.budget import Budget
-from frcnn.training.learner import rate_share
+from frcnn.training.learner import Learner, rate_share
+from frcnn.weights.loading import adapted
 
 
 def records(folder):
@@ -24,7 +27,7 @@ def test_a_run_learns_to_find_objects_in_new_images(trained, shapes):
 def test_each_epoch_is_logged_and_the_best_one_is_kept(trained, shapes):
     log = records(trained)
     assert [record["epoch"] for record in log] == list(range(1, 17))
-    assert all(log[-1][name] < log[0][name] for name in ("rpn_class", "rpn_box", "head_class"))
+    assert all(log[-1][name] < log[0][name] for name in ("rpn_class", "rpn_box", "head_class", "validation_loss"))
     scores = frcnn.evaluate(frcnn.load(trained, "cpu", "fp32"), shapes)
     assert (scores.images, scores.headline) == (6, pytest.approx(max(record["AP"] for record in log)))
 
@@ -71,7 +74,7 @@ def test_augmented_boxes_stay_on_their_objects_and_an_epoch_has_each_image_once(
 def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):
     now = 0
     monkeypatch.setattr(time, "monotonic", lambda: now)
-    budget, step = Budget(deadline=100, began=0, closing_seconds=10), 0
+    budget, step = Budget(None, seconds=100, began=0, closing_seconds=10), 0
     while (progress := budget.progress(step)) < 1:
         last, now, step = progress, now + 0.5, step + 1
         budget.took(0.5)
@@ -83,3 +86,51 @@ def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):
 def test_senseless_lengths_are_refused(shapes, options):
     with pytest.raises(FrcnnError, match="at most one of"):
         frcnn.train(shapes, **options)
+
+
+def test_init_keeps_what_was_learnt_of_each_class_by_name(trained, shapes, tiny):
+    source = frcnn.load(trained, "cpu").model
+    assert source.classes == ["blue", "red"]
+    model = adapted(source, source.config, ["red", "green"])
+    for old, new in zip(source.head.scores.parameters(), model.head.scores.parameters(), strict=True):
+        assert torch.equal(new[:2], old[[0, 2]]) and not torch.equal(new[2], old[1])
+    assert torch.equal(model.rpn.scores.weight, source.rpn.scores.weight)
+    tuned = frcnn.train(shapes, init=trained, steps=1, config=tiny["config"] | {"rate": 1e-6})
+    assert frcnn.evaluate(tuned, shapes, "test").summary["AP50"] > 0.9
+    with pytest.raises(FrcnnError, match="another network"):
+        frcnn.train(shapes, init=trained, preset="mobilenet-fpn")
+
+
+def test_init_keeps_each_classs_own_box_layer():
+    source = frcnn.build("mobilenet-fpn", ["a", "b", "c"], pretrained=False)
+    model = adapted(source, source.config, ["c", "a"])
+    assert torch.equal(model.head.deltas.weight.view(3, 4, -1), source.head.deltas.weight.view(4, 4, -1)[[0, 3, 1]])
+
+
+def test_images_that_the_first_model_trained_on_are_not_validated_on(trained, shapes, tiny):
+    tuned = frcnn.train(shapes, init=trained, steps=1, train_split="test", val_split="train", config=tiny["config"])
+    assert tuned.seen.validation == frcnn.load(trained).seen.validation
+    assert len(tuned.seen.training) == 34 + 8
+
+
+def test_accumulating_two_batches_takes_the_mean_of_their_steps(tiny):
+    settings = tiny["config"] | {"optimizer": "sgd", "max_gradient": None, "rate": 1, "warmup": 0, "roi_jitter": 0}
+    settings |= {"anchor_samples": 10**4, "roi_samples": 10**4}  # nothing is left to chance
+    model = frcnn.build("fast", backbone=tiny["backbone"], config=settings)
+    target = frcnn.Objects(torch.tensor([[10.0, 10, 50, 40]]), torch.tensor([0]))
+    one, two = (([torch.rand(3, 96, 96)], [target]) for _ in range(2))
+    results = []
+    for parts in [one], [two], [one, two]:
+        learner = Learner(copy.deepcopy(model))
+        learner.step(parts, 0, 0)
+        results.append(learner.model.rpn.convs[0].weight - model.rpn.convs[0].weight)
+    assert (results[2] - (results[0] + results[1]) / 2).norm() < 1e-3 * (results[0] - results[1]).norm()
+
+
+def test_tensorboard_gets_the_log(shapes, tiny):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    frcnn.train(shapes, "run", epochs=2, tensorboard=True, **tiny)
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("validation_loss")
+    expected = [(record["step"], pytest.approx(record["validation_loss"])) for record in records(Path("run"))]
+    assert sorted((event.step, event.value) for event in events) == expected

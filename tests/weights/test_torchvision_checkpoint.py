@@ -21,8 +21,8 @@ BUILDERS = {
 TARGET = {"boxes": torch.tensor([[20.0, 30, 120, 110]]), "labels": torch.tensor([2])}
 
 
-def torchvision_model(preset, image, slots=4, **options):
-    """Random weights, with batch norm fitted to the image and scores spread out, as training would leave them."""
+def torchvision_model(preset, images, slots=4, **options):
+    """Random weights, with batch norm fitted to the images and scores spread out, as training would leave them."""
     torch.manual_seed(0)
     model = BUILDERS[preset](weights=None, weights_backbone=None, num_classes=slots, **options)
     with torch.no_grad():
@@ -33,7 +33,7 @@ def torchvision_model(preset, image, slots=4, **options):
                 layer.bias.normal_(std=0.2)
         model.rpn.head.cls_logits.weight *= 10
         model.roi_heads.box_predictor.cls_score.weight *= 10
-        model([image], [TARGET])
+        model(images, [TARGET] * len(images))
     return model.eval()
 
 
@@ -48,7 +48,7 @@ def assert_same_detections(found, expected):
 @pytest.mark.parametrize("preset", BUILDERS)
 def test_detections_match_on_real_photos(preset, shared, tmp_path):
     photos = [shared / "formats" / "images" / name for name in ("2007_000027.jpg", "2007_000032.jpg")]
-    theirs = torchvision_model(preset, to_tensor(Image.open(photos[0])))
+    theirs = torchvision_model(preset, [to_tensor(Image.open(photo)) for photo in photos])
     torch.save(theirs.state_dict(), tmp_path / "model.pth")
     ours = frcnn.load(tmp_path / "model.pth", "cpu", "fp32")
     for photo in photos:
@@ -61,7 +61,7 @@ def test_losses_and_gradients_match(preset):
     """With everything sampled, neither side has anything random left."""
     image = torch.rand(3, 128, 160, generator=torch.Generator().manual_seed(0))
     caps = {"rpn_batch_size_per_image": 10**5, "box_batch_size_per_image": 10**5, "rpn_post_nms_top_n_train": 20}
-    theirs = torchvision_model(preset, image, min_size=128, **caps).train()
+    theirs = torchvision_model(preset, [image], min_size=128, **caps).train()
     for layer in theirs.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.eval()
@@ -79,7 +79,7 @@ def test_losses_and_gradients_match(preset):
 
 @pytest.fixture(scope="module")
 def state():
-    return torchvision_model("mobilenet-fpn", torch.rand(3, 128, 160), slots=91, min_size=128).state_dict()
+    return torchvision_model("mobilenet-fpn", [torch.rand(3, 128, 160)], slots=91, min_size=128).state_dict()
 
 
 def test_old_names_and_training_scripts_wrappers_give_the_same_weights(state, tmp_path):

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
 
 from frcnn import presets
 
@@ -27,15 +28,21 @@ def parser() -> ArgumentParser:
     _overwrite(convert)
 
     train = command("train", "train a detector on a dataset")
-    _data(train)
+    _data(train, nargs="?")
+    train.add_argument(
+        "--resume", type=Path, metavar="RUN", help="go on with an interrupted run; needs no other option"
+    )
     train.add_argument("--preset", metavar="P", help=f"{', '.join(presets.PRESETS)} (default: {presets.DEFAULT})")
     length = train.add_mutually_exclusive_group()
     length.add_argument("--minutes", type=float, metavar="M", help="finish within this time, validation included")
     length.add_argument("--epochs", type=float, metavar="E", help="passes over the training images")
     length.add_argument("--steps", type=int, metavar="S", help="batches to learn from")
-    train.add_argument("--batch-size", type=int, metavar="B", help="images a step")
-    train.add_argument("--seed", type=int, default=0, metavar="N")
-    train.add_argument("--init", default="backbone", metavar="MODEL", help=f"start from backbone (default), {MODEL}")
+    train.add_argument("--batch-size", type=int, metavar="B", help="images a batch")
+    train.add_argument("--accumulate", type=int, metavar="N", help="batches a step, for want of memory")
+    train.add_argument("--no-flip", dest="flip", action="store_const", const=False, help="for classes with a direction")
+    train.add_argument("--tensorboard", action="store_const", const=True, help="also log to RUN/tensorboard")
+    train.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    train.add_argument("--init", metavar="MODEL", help=f"start from backbone (default), {MODEL}")
     train.add_argument("--backbone", metavar="NAME", help="another trunk: a timm name, or a file of weights")
     train.add_argument("--train-split", metavar="S", help="default: train, or everything when there are no splits")
     train.add_argument(
@@ -45,6 +52,7 @@ def parser() -> ArgumentParser:
         "--config", type=Path, metavar="FILE", help="TOML, YAML or JSON that changes the preset's settings"
     )
     _hardware(train)
+    train.set_defaults(device=None, precision=None)  # so that --resume can tell what was given
     _output(train)
 
     evaluate = command("eval", "score a model on a dataset")
@@ -63,8 +71,8 @@ def parser() -> ArgumentParser:
     return top
 
 
-def _data(command: ArgumentParser) -> None:
-    command.add_argument("data", type=Path, metavar="DATA", help="a dataset's folder, label file or data.yaml")
+def _data(command: ArgumentParser, **how: Any) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help="a dataset's folder, label file or data.yaml", **how)
     command.add_argument("--format", help="voc, coco, yolo, labelme, cvat or csv (default: found from the files)")
     command.add_argument("--unlabelled", choices=("skip", "negative"), help="what a YOLO image with no label file is")
 

@@ -37,23 +37,36 @@ class FasterRCNN(nn.Module):
     def losses(self, images: Images, targets: Sequence[Objects]) -> Losses:
         """The four losses of approximate joint training (Ren et al., section 3.2): proposals carry no gradient."""
         batch = self.batch(images)
-        targets = [target.scaled(x, y, self.device) for target, (x, y) in zip(targets, batch.scales, strict=True)]
         with self.autocast():
-            features = self.features(batch)
-            anchors = self.rpn.sample_anchors(features, batch.sizes, targets)
-            proposals = self.rpn.propose(features, batch.sizes, self.config.train_proposals)
-            rois = self.head.sample_rois(proposals, targets)
-            return Losses(*self.rpn.losses(features, anchors), *self.head.losses(features, rois))
+            return self._losses(self.features(batch), batch, targets)
+
+    forward = losses  # for wrappers such as DistributedDataParallel
 
     @torch.no_grad()
     def detect(self, images: Images, min_score: float | None = None) -> list[Objects]:
         """Each image's detections, best first. Call `eval()` first, as for any module with dropout."""
         batch = self.batch(images)
-        min_score = self.config.min_score if min_score is None else min_score
+        with self.autocast():
+            return self._detect(self.features(batch), batch, self.config.min_score if min_score is None else min_score)
+
+    @torch.no_grad()
+    def assess(self, images: Images, targets: Sequence[Objects], min_score: float) -> tuple[Losses, list[Objects]]:
+        """`losses` and `detect` from one pass through the trunk."""
+        batch = self.batch(images)
         with self.autocast():
             features = self.features(batch)
-            proposals = self.rpn.propose(features, batch.sizes, self.config.test_proposals)
-            found = self.head.detect(features, proposals, batch.sizes, min_score)
+            return self._losses(features, batch, targets), self._detect(features, batch, min_score)
+
+    def _losses(self, features: Features, batch: ImageBatch, targets: Sequence[Objects]) -> Losses:
+        targets = [target.scaled(x, y, self.device) for target, (x, y) in zip(targets, batch.scales, strict=True)]
+        anchors = self.rpn.sample_anchors(features, batch.sizes, targets)
+        proposals = self.rpn.propose(features, batch.sizes, self.config.train_proposals)
+        rois = self.head.sample_rois(proposals, targets)
+        return Losses(*self.rpn.losses(features, anchors), *self.head.losses(features, rois))
+
+    def _detect(self, features: Features, batch: ImageBatch, min_score: float) -> list[Objects]:
+        proposals = self.rpn.propose(features, batch.sizes, self.config.test_proposals)
+        found = self.head.detect(features, proposals, batch.sizes, min_score)
         return [objects.scaled(1 / x, 1 / y, self.device) for objects, (x, y) in zip(found, batch.scales, strict=True)]
 
     def features(self, batch: ImageBatch) -> Features:

@@ -29,8 +29,9 @@ class Head(nn.Module):
         self.hidden = nn.ModuleList(Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.scores = nn.Linear(widths[-1], classes + 1)  # background comes first
         self.deltas = nn.Linear(widths[-1], 4 * (classes + 1 if config.box_per_class else 1))
-        for conv in self.convs:
-            nn.init.kaiming_normal_(conv.weight)
+        for weight in self.convs.parameters():
+            if weight.ndim > 1:
+                nn.init.kaiming_normal_(weight)
         for layer, std in (self.scores, 0.01), (self.deltas, 0.001):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)

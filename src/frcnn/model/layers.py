@@ -20,7 +20,7 @@ class Conv(nn.Conv2d):
     scale: Tensor | None  # all that is left of a frozen batch norm; its shift is the bias
 
     def __init__(self, inputs: int, outputs: int, size: Any, relu: bool = False, **options: Any) -> None:
-        super().__init__(inputs, outputs, size, **({"padding": size // 2} if not options else options))
+        super().__init__(inputs, outputs, size, **(options or {"padding": size // 2}))
         self.relu = relu
         self.register_buffer("scale", None)
 

@@ -1,4 +1,4 @@
-"""Training batches. Each depends only on the seed and the step's number."""
+"""Training batches. Each depends only on the seed and its number."""
 
 from collections.abc import Generator, Sequence
 from functools import lru_cache
@@ -23,12 +23,14 @@ class Batch(NamedTuple):
     targets: list[Objects]
 
 
-def steps_per_epoch(samples: Sequence[Sample], config: Config) -> int:
+def batches_per_epoch(samples: Sequence[Sample], config: Config) -> int:
     return -(-len(samples) // config.batch_size)
 
 
-def batches(samples: Sequence[Sample], config: Config, seed: int, first_step: int = 0) -> Generator[Batch, None, None]:
-    """Endless batches, loaded ahead of their use."""
+def batches(
+    samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1
+) -> Generator[Batch, None, None]:
+    """Endless batches, loaded ahead of their use. Several processes share them out by `first` and `every`."""
 
     @lru_cache(maxsize=2)
     def plan(epoch: int) -> list[np.ndarray]:
@@ -38,14 +40,14 @@ def batches(samples: Sequence[Sample], config: Config, seed: int, first_step: in
         groups = np.split(order, range(config.batch_size, len(order), config.batch_size))
         return [groups[i] for i in random.permutation(len(groups))]
 
-    def load(step: int) -> Batch:
-        epoch, place = divmod(step, steps_per_epoch(samples, config))
-        random = np.random.default_rng([seed, 1, step])
+    def load(number: int) -> Batch:
+        epoch, place = divmod(number, batches_per_epoch(samples, config))
+        random = np.random.default_rng([seed, 1, number])
         chosen, zoom = [samples[i] for i in plan(epoch)[place]], random.uniform(*config.zoom)
         images, targets = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
         return Batch(chosen, list(images), list(targets))
 
-    return prefetched(load, count(first_step))
+    return prefetched(load, count(first, every))
 
 
 def augment(sample: Sample, config: Config, zoom: float, random: np.random.Generator) -> tuple[torch.Tensor, Objects]:
@@ -55,7 +57,15 @@ def augment(sample: Sample, config: Config, zoom: float, random: np.random.Gener
     if config.flip and random.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+    return as_tensor(image), as_target(sample, boxes)
+
+
+def as_tensor(image: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def as_target(sample: Sample, boxes: np.ndarray) -> Objects:
+    """The sample's objects, with `boxes` as their places."""
     ignored = sample.ignored
     kept, regions = (torch.from_numpy(boxes[which].astype(np.float32)) for which in (~ignored, ignored))
-    target = Objects(kept, torch.from_numpy(sample.labels[~ignored]), ignored=regions)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1), target
+    return Objects(kept, torch.from_numpy(sample.labels[~ignored]), ignored=regions)

@@ -3,32 +3,38 @@
 import time
 from dataclasses import dataclass, field
 
-CLOSING_SECONDS = 2.0  # for scoring, and for Python to exit
-INFERENCE_COST = 0.6  # of validating an image, as a share of training on one, until it has been measured
+EXIT_SECONDS = 2.0  # for Python to shut down
 
 
 @dataclass
 class Budget:
-    """Either a number of steps, or a `time.monotonic()` by which everything must be over."""
+    """Either a number of steps, or a number of seconds within which everything must be over."""
 
-    steps: int | None = None
-    deadline: float | None = None
-    began: float = field(default_factory=time.monotonic)  # the first step
+    steps: int | None
+    seconds: float | None
+    began: float  # on the clock of `time.monotonic`, and earlier by what was spent before an interruption
+    done: float = 0  # the progress when this sitting's first step began...
+    first_step: float = field(default_factory=lambda: time.monotonic())  # ...and the time
     step_seconds: float = 0
     closing_seconds: float = 0  # the last validation and save
 
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self.began
+
     def progress(self, step: int) -> float:
         """From 0, to 1 when no further step fits. Even the shortest run takes one step."""
-        if self.steps is not None:
-            return step / self.steps
-        assert self.deadline is not None
-        last_start = self.deadline - 1.2 * (self.closing_seconds + self.step_seconds) - CLOSING_SECONDS
-        return min(1, (time.monotonic() - self.began) / max(last_start - self.began, 1e-9)) if step else 0
+        if self.seconds is None:
+            return step / (self.steps or 1)
+        last_start = self.began + self.seconds - 1.2 * (self.closing_seconds + self.step_seconds) - EXIT_SECONDS
+        share = (time.monotonic() - self.first_step) / max(last_start - self.first_step, 1e-9)
+        return 0 if not step else 1 if share >= 1 else self.done + (1 - self.done) * share
 
     def seconds_left(self, step: int) -> float:
-        if self.deadline is not None:
-            return max(0, self.deadline - time.monotonic())
-        return (time.monotonic() - self.began) * (1 / max(self.progress(step), 1e-9) - 1) + self.closing_seconds
+        if self.seconds is not None:
+            return max(0, self.seconds - self.spent)
+        progress = self.progress(step)
+        return (time.monotonic() - self.first_step) * (1 - progress) / max(progress - self.done, 1e-9)
 
     def took(self, seconds: float) -> None:
         """Note the length of a step."""

@@ -3,55 +3,70 @@
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from frcnn.config import Config
 from frcnn.model.faster_rcnn import FasterRCNN, Images
 from frcnn.model.records import Objects
 
 AVERAGE_EVERY = 4  # steps
+STATEFUL = ("model", "result", "optimizer", "scaler")
 
 
 class Learner:
-    def __init__(self, model: FasterRCNN) -> None:
+    def __init__(self, model: FasterRCNN, processes: int = 1) -> None:
         self.model = model
-        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(model)
+        self.optimizer = _optimizer(model, processes)
         self.scaler = torch.GradScaler(model.device.type, enabled=model.precision == torch.float16)
+        self.together = DistributedDataParallel(model, broadcast_buffers=False) if processes > 1 else None
         frozen = {id(weight): weight for weight in model.parameters() if not weight.requires_grad}
         self.result = copy.deepcopy(model, frozen) if model.config.average else model  # what is validated and saved
 
-    def step(self, images: Images, targets: Sequence[Objects], number: int, progress: float) -> Tensor:
-        """Learn from a batch, and give its four losses. A step that is not finite changes nothing and gives NaN."""
-        model, config = self.model, self.model.config
-        if not model.training:
-            model.train()
-        losses = model.losses(images, targets)
-        self.scaler.scale(losses.total).backward()
-        self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm(
-            [weight.grad for weight in self.weights if weight.grad is not None], foreach=True
-        )
+    def step(self, batches: Sequence[tuple[Images, Sequence[Objects]]], number: int, progress: float) -> Tensor:
+        """Learn from the mean gradient of the batches, and give the four losses. If it is not finite, do neither."""
+        config, optimizer = self.model.config, self.optimizer
+        if not self.model.training:
+            self.model.train()
+        values = []
+        for left, (images, targets) in zip(reversed(range(len(batches))), batches, strict=True):
+            with self.together.no_sync() if self.together and left else nullcontext():
+                losses = (self.together or self.model)(images, targets)
+                self.scaler.scale(losses.total / len(batches)).backward()
+            values.append(torch.stack(losses).detach())
+        self.scaler.unscale_(optimizer)
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
         # A fused optimiser reads these two on the device: it divides gradients by one, and skips the step on the other.
-        self.optimizer.grad_scale = (norm / config.max_gradient).clamp(min=1) if config.max_gradient else None  # type: ignore[attr-defined]
-        self.optimizer.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
-        for group in self.optimizer.param_groups:
+        shortening = (norm / config.max_gradient).clamp(min=1) if config.max_gradient else None
+        vars(optimizer).update(grad_scale=shortening, found_inf=(~norm.isfinite()).float())
+        for group in optimizer.param_groups:
             group["lr"] = group["peak"] * rate_share(config, progress)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         self.scaler.update()
-        if self.result is not model and (number + 1) % AVERAGE_EVERY == 0:
+        if self.result is not self.model and number % AVERAGE_EVERY == 0:
             self._average(min(1, AVERAGE_EVERY / (config.average * (number + 1))))
-        values = torch.stack(losses).detach()
-        return values if self.scaler.is_enabled() else values + 0 * norm  # in fp16, the scaler expects some overflows
+        mean = torch.stack(values).mean(0)
+        return mean if self.scaler.is_enabled() else mean + 0 * norm  # in fp16, the scaler expects some overflows
 
     @torch.no_grad()
     def _average(self, share: float) -> None:
         for average, weight in zip(self.result.parameters(), self.model.parameters(), strict=True):
             if weight.requires_grad:
                 average.lerp_(weight, share)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in STATEFUL}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in STATEFUL:
+            if state[name]:  # a run that was not in fp16 has no scaler to restore
+                getattr(self, name).load_state_dict(state[name])
 
 
 def rate_share(config: Config, progress: float) -> float:
@@ -62,18 +77,18 @@ def rate_share(config: Config, progress: float) -> float:
     return rising * (1 if progress < 5 / 7 else 0.1)
 
 
-def _optimizer(model: FasterRCNN) -> torch.optim.Optimizer:
+def _optimizer(model: FasterRCNN, processes: int) -> torch.optim.Optimizer:
     config = model.config
+    rate = config.rate * processes ** (1 if config.optimizer == "sgd" else 0.5)  # for the larger batch
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            peak = config.rate * (config.trunk_rate if name.startswith("trunk.") else 1)
+            peak = rate * (config.trunk_rate if name.startswith("trunk.") else 1)
             groups.setdefault((peak, config.weight_decay if weight.ndim > 1 else 0), []).append(weight)
     settings = [{"params": weights, "peak": peak, "weight_decay": decay} for (peak, decay), weights in groups.items()]
     if config.optimizer == "adamw":
         return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
     optimizer = torch.optim.SGD(settings, momentum=0.9, fused=True)
-    for weights in groups.values():
-        for weight in weights:  # left to itself, a skipped first step would leave these uninitialised
-            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    for weights in groups.values():  # left to itself, a skipped first step would leave these uninitialised
+        optimizer.state.update({weight: {"momentum_buffer": torch.zeros_like(weight)} for weight in weights})
     return optimizer

@@ -1,134 +1,177 @@
-"""The training loop: learn, validate after each epoch, keep the best."""
+"""The training loop: learn, validate after each epoch, keep the best, and save enough to go on."""
 
-import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-import safetensors.torch
+import msgspec
+import numpy as np
 import torch
 
 from frcnn.data.dataset import Sample
-from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
-from frcnn.evaluation import Scores, score
-from frcnn.model.faster_rcnn import FasterRCNN
+from frcnn.evaluation import Scores
 from frcnn.model.inputs import make_batch
 from frcnn.model.records import Losses
 from frcnn.terminal import progress_bar, say
-from frcnn.training.batches import batches, steps_per_epoch
-from frcnn.training.budget import INFERENCE_COST, Budget
+from frcnn.training import folder as files
+from frcnn.training.batches import Batch, batches, batches_per_epoch
+from frcnn.training.budget import Budget
+from frcnn.training.guards import memory_advice, stop_requests
 from frcnn.training.learner import Learner
+from frcnn.training.plan import Material
+from frcnn.training.team import Team
+from frcnn.training.validation import subset_size, validate
 from frcnn.weights import model_file
 
-METRICS = "metrics.jsonl"
-FILES = (model_file.NAME, METRICS)
 READ_EVERY = 1.0  # seconds between readings of the losses, each of which makes the host wait for a GPU
-SAVE_RATE = 150e6  # bytes a second, until a save has been timed
+SAVE_EVERY = 100  # seconds
 MOST_BAD_STEPS = 20  # in a row
 
 
 class Run:
     def __init__(
-        self,
-        model: FasterRCNN,
-        training: Sequence[Sample],
-        validation: Sequence[Sample],
-        seen: model_file.Seen,
-        folder: Path,
-        seed: int,
+        self, learner: Learner, material: Material, state: files.State, folder: Path, team: Team, began: float
     ) -> None:
-        self.config, self.learner = model.config, Learner(model)
-        self.training, self.seen, self.folder, self.seed = training, seen, folder, seed
+        self.learner, self.state, self.folder, self.team = learner, state, folder, team
+        self.config, self.training, plan = learner.model.config, material.training, state.plan
         self.validation = sorted(
-            validation, key=lambda sample: sample.fingerprint
-        )  # so that any first few are a fair draw
-        self.epoch_steps = steps_per_epoch(training, self.config)
-        self.step = 0
-        self.best: Scores | None = None
+            material.validation, key=lambda sample: sample.fingerprint
+        )  # any first few are a fair draw
+        self.step_batches = self.config.accumulate * team.size
+        self.epoch_steps = math.ceil(batches_per_epoch(self.training, self.config) / self.step_batches)
+        steps = plan.steps or math.ceil((plan.epochs or self.config.epochs) * self.epoch_steps)
+        self.budget = Budget(steps, plan.minutes and 60 * plan.minutes, began - state.seconds, state.progress)
+        self.best: Scores | None = None  # of this sitting
         self._unread: list[tuple[torch.Tensor, list[Sample]]] = []
-        self._losses: list[list[float]] = []  # since the last validation
         self._bad_steps = 0
-        self._validated = False
+        self._last_read = self._last_save = self._save_seconds = self._image_seconds = 0.0
 
-    def train(self, budget: Budget) -> None:
-        last_read = -math.inf
-        model_bytes = sum(weight.nbytes for weight in self.learner.model.parameters())
-        with closing(batches(self.training, self.config, self.seed)) as stream, progress_bar() as show:
-            while (progress := budget.progress(self.step)) < 1:
-                if self._losses and self.step % self.epoch_steps == 0 and progress < 0.95:
-                    self._validate_and_save(budget)
-                began = time.monotonic()
-                batch = next(stream)
-                images = make_batch(batch.images, self.config, self.learner.model.device, resize=False)
-                self._unread.append((self.learner.step(images, batch.targets, self.step, progress), batch.samples))
-                self.step += 1
-                budget.took(time.monotonic() - began)
-                if not self._validated:
-                    image_seconds = INFERENCE_COST * budget.step_seconds / self.config.batch_size
-                    budget.closing_seconds = self._validation_size() * image_seconds + model_bytes / SAVE_RATE
-                if began - last_read > READ_EVERY or self.step % self.epoch_steps == 0:
-                    last_read = began
+    def train(self) -> None:
+        state, budget, team = self.state, self.budget, self.team
+        first = state.step * self.step_batches + team.rank
+        stream = batches(self.training, self.config, state.plan.seed, first, every=team.size)
+        with memory_advice(self.config), closing(stream), stop_requests() as stop, progress_bar() as show:
+            self._time_validation()
+            self._save()
+            budget.first_step = time.monotonic()
+            while True:
+                save_due = time.monotonic() + budget.step_seconds - self._last_save > SAVE_EVERY
+                state.progress, stopping, saving = team.most(budget.progress(state.step), stop.is_set(), save_due)
+                if state.progress >= 1:
+                    break
+                if self._epoch_is_over() and self._sound():
+                    self._validate()
+                    saving = True
+                if saving or stopping:
+                    self._save()
+                if stopping:
+                    say(f'Stopped at step {state.step}. Go on with: frcnn train --resume "{self.folder}"')
+                    raise KeyboardInterrupt
+                self._step(stream)
+                if time.monotonic() - self._last_read > READ_EVERY or self.learner.model.device.type == "cpu":
                     self._read_losses()
-                    losses = "  ".join(f"{name} {value:.3f}" for name, value in _means(self._losses[-20:]).items())
-                    show(
-                        progress, budget.seconds_left(self.step), f"epoch {self.step / self.epoch_steps:.1f}  {losses}"
-                    )
-            self._validate_and_save(budget)
+                    losses = "  ".join(f"{name} {value:.3f}" for name, value in _means(state.losses[-20:]).items())
+                    epoch = state.step / self.epoch_steps
+                    show(state.progress, budget.seconds_left(state.step), f"epoch {epoch:.1f}  {losses}")
+            if not self._sound():
+                self._give_up()
+            self._validate()
+            state.finished = True
+            self._save()
 
-    def kept(self) -> FasterRCNN:
-        """The model, with the weights that the run's model file holds."""
-        self.learner.result.load_state_dict(safetensors.torch.load_file(self.folder / model_file.NAME))
-        return self.learner.result
+    def _step(self, stream: Iterator[Batch]) -> None:
+        state, budget, began = self.state, self.budget, time.monotonic()
+        torch.manual_seed(np.random.default_rng([state.plan.seed, 2, state.step, self.team.rank]).integers(2**63))
+        parts = [next(stream) for _ in range(self.config.accumulate)]
+        device = self.learner.model.device
+        inputs = [(make_batch(part.images, self.config, device, resize=False), part.targets) for part in parts]
+        losses = self.learner.step(inputs, state.step, state.progress)
+        self._unread.append((losses, [sample for part in parts for sample in part.samples]))
+        state.step += 1
+        budget.took(time.monotonic() - began)
+        budget.closing_seconds = len(self._subset()) * self._image_seconds + self._save_seconds
+
+    def _epoch_is_over(self) -> bool:
+        """Not if it was validated before an interruption, nor if a timed run's last validation is about to come."""
+        state = self.state
+        validated = state.log[-1]["step"] if state.log else 0
+        closing_soon = self.budget.seconds is not None and state.progress > 0.95
+        return state.step % self.epoch_steps == 0 and state.step > validated and not closing_soon
 
     def _read_losses(self) -> None:
+        self._last_read = time.monotonic()
         for losses, samples in self._unread:
-            values = losses.tolist()
-            if math.isfinite(sum(values)):
-                self._losses.append(values)
+            if math.isfinite(sum(values := losses.tolist())):
+                self.state.losses.append(values)
                 self._bad_steps = 0
                 continue
-            say(f"Skipped a step whose loss or gradient was not finite: {', '.join(str(s.image) for s in samples)}")
+            names = ", ".join(str(sample.image) for sample in samples)
+            say(f"Skipped a step whose loss or gradient was not finite, on {names}", by_all=True)
             self._bad_steps += 1
             if self._bad_steps >= MOST_BAD_STEPS:
-                raise FrcnnError(f"Training diverged at step {self.step}. Set a lower `rate` with --config.")
+                self._give_up()
         self._unread.clear()
 
-    def _validation_size(self) -> int:
-        """As many images as take about a tenth of the time that was spent training before the first validation."""
-        return min(len(self.validation), max(8, min(self.step * self.config.batch_size, len(self.training)) // 4))
-
-    def _validate_and_save(self, budget: Budget) -> None:
-        began = time.monotonic()
+    def _sound(self) -> bool:
+        """One bad step is its batch's fault. After more, the weights may be to blame, and must replace no model."""
         self._read_losses()
-        model = self.learner.result
-        record = {"step": self.step, "epoch": round(self.step / self.epoch_steps, 3)}
-        record |= {"seconds": round(began - budget.began, 1), **_means(self._losses)}
-        self._losses.clear()
-        scores = None
-        if truth := self.validation[: self._validation_size()]:
-            found = list(Detector(model).predict_samples(truth))
-            scores = score(truth, found, model.classes, "coco", self.config.max_detections)
-            record |= {"validation_images": len(truth), "AP": scores.headline, "AP50": scores.summary["AP50"] or 0}
-        improved = scores is None or self.best is None or scores.headline >= self.best.headline
-        if improved:
-            self.best = scores
-            model_file.write_model(model, self.seen, self.folder / model_file.NAME)
-        if scores:
+        return self.team.most(self._bad_steps)[0] <= 1
+
+    def _give_up(self) -> None:
+        raise FrcnnError(
+            f"Training stopped, because {self._bad_steps} steps in a row were not finite. Any model in {self.folder} "
+            "is the last good one. Try --precision fp32, or a lower `rate` with --config."
+        )
+
+    def _subset(self) -> Sequence[Sample]:
+        """The validation images: the same each time, since the first validation is after an epoch or at the end."""
+        trained_on = self.state.step * self.step_batches * self.config.batch_size
+        return self.validation[: subset_size(min(trained_on, len(self.training)))]
+
+    def _time_validation(self) -> None:
+        """A timed run has to know how long its last validation will take."""
+        for sample in self.validation[:3] if self.budget.seconds else ():  # the first ones warm up
+            began = time.monotonic()
+            validate(self.learner.result, [sample], Team())
+            self._image_seconds = (time.monotonic() - began) / self.team.size
+
+    def _validate(self) -> None:
+        """Log the epoch, and write the model file if this is the best yet."""
+        state, model, began = self.state, self.learner.result, time.monotonic()
+        record = {"step": state.step, "epoch": round(state.step / self.epoch_steps, 3)}
+        record |= {"seconds": round(self.budget.spent, 1), **_means(state.losses)}
+        header, improved = state.header, True
+        if truth := self._subset():
+            scores, loss, threshold = validate(model, truth, self.team)
+            self._image_seconds = (time.monotonic() - began) / len(truth)
+            ap, ap50 = scores.headline, scores.summary["AP50"] or 0
+            record |= {"validation_images": len(truth), "validation_loss": round(loss, 5), "AP": ap, "AP50": ap50}
+            improved = all(ap >= earlier["AP"] for earlier in state.log)
+            self.best = scores if improved else self.best
+            if self.config.threshold is None and threshold is not None:
+                header = msgspec.structs.replace(header, config=self.config.changed({"threshold": round(threshold, 3)}))
             say(
-                f"Epoch {record['epoch']:.1f}: {scores.protocol} AP {100 * record['AP']:.1f}, AP50 {100 * record['AP50']:.1f} "
-                f"on {len(truth)} of {len(self.validation)} validation images{' (saved)' * improved}"
+                f"Epoch {record['epoch']:.1f}: loss {sum(_means(state.losses).values()):.3f}; on {len(truth)} of "
+                f"{len(self.validation)} validation images, loss {loss:.3f}, {scores.protocol} AP {100 * ap:.1f}, "
+                f"AP50 {100 * ap50:.1f}{' (best)' * improved}"
             )
-        with (self.folder / METRICS).open("a" if self._validated else "w", encoding="utf-8") as file:
-            print(json.dumps(record), file=file)
+        state.log.append(record)
+        state.losses.clear()
         if improved:
-            budget.closing_seconds = time.monotonic() - began
-        self._validated = True
+            self.team.from_leader(lambda: model_file.write_model(model, header, self.folder / model_file.NAME))
+        self.team.from_leader(lambda: files.write_log(self.folder, state))
+
+    def _save(self) -> None:
+        self._read_losses()
+        began, self.state.seconds = time.monotonic(), self.budget.spent
+        tensors = {} if self.state.finished else self.learner.state_dict()
+        self.team.from_leader(lambda: files.write_state(self.folder, self.state, tensors))
+        self._last_save = time.monotonic()
+        self._save_seconds = 2 * (self._last_save - began)  # at the end, the model file is written and read back
 
 
 def _means(rows: list[list[float]]) -> dict[str, float]:
-    return {
-        name: round(sum(column) / len(column), 5) for name, *column in zip(Losses._fields, *rows, strict=True) if column
-    }
+    return dict(zip(Losses._fields, np.mean(rows, 0).round(5).tolist(), strict=True)) if rows else {}

@@ -5,11 +5,12 @@ from pathlib import Path
 import msgspec
 import safetensors
 import safetensors.torch
+from torch import Tensor
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
-from frcnn.outputs import replacing
+from frcnn.outputs import write_safely
 from frcnn.weights.pretrained import untrained_model
 
 FORMAT = 1
@@ -29,24 +30,30 @@ class Header(msgspec.Struct):
     seen: Seen
 
 
-def write_model(model: FasterRCNN, seen: Seen, path: Path) -> None:
-    header = msgspec.json.encode(Header(model.config, model.classes, seen), order="deterministic").decode()
+def write_model(model: FasterRCNN, header: Header, path: Path) -> None:
+    metadata = {"frcnn_format": str(FORMAT), "frcnn": msgspec.json.encode(header, order="deterministic").decode()}
     weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.torch.save(weights, {"frcnn_format": str(FORMAT), "frcnn": header}))
+    write_safely(path, lambda file: file.write(safetensors.torch.save(weights, metadata)))
 
 
 def read_model(path: Path) -> tuple[FasterRCNN, Seen]:
+    header, weights = read_contents(path)
+    try:
+        model = untrained_model(header.config, header.classes)
+        model.load_state_dict(weights)
+    except (FrcnnError, RuntimeError) as error:
+        raise FrcnnError(f"{path} is damaged: its weights do not fit its settings.") from error
+    return model, header.seen
+
+
+def read_contents(path: Path) -> tuple[Header, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            if "frcnn_format" not in metadata:
-                raise FrcnnError(f"{path} holds weights, but is not a frcnn model file.")
-            if int(metadata["frcnn_format"]) > FORMAT:
-                raise FrcnnError(f"{path} was written by a newer frcnn. Upgrade to open it.")
-            header = msgspec.json.decode(metadata["frcnn"], type=Header)
-            model = untrained_model(header.config, header.classes)
-            model.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (not a dict)
-    except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, ValueError, RuntimeError) as error:
-        raise FrcnnError(f"{path} is damaged, or is not a model file: {str(error).splitlines()[0]}") from error
-    return model, header.seen
+        if "frcnn_format" not in metadata:
+            raise FrcnnError(f"{path} holds weights, but is not a frcnn model file.")
+        if int(metadata["frcnn_format"]) > FORMAT:
+            raise FrcnnError(f"{path} was written by a newer frcnn. Upgrade to open it.")
+        return msgspec.json.decode(metadata["frcnn"], type=Header), safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, ValueError) as error:
+        raise FrcnnError(f"{path} is damaged, or is not a model file: {error}") from error

@@ -5,16 +5,28 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
 
+VGG_HEAD = [(4096, 7 * 7 * 512), (4096, 4096)]
+
 
 def untrained_model(config: Config, classes: Sequence[str]) -> FasterRCNN:
     """The network alone, for stored weights to fill. It needs no download."""
     return FasterRCNN(config, classes, _network(config.backbone.partition(".")[0]))
+
+
+def new_model(
+    config: Config, classes: Sequence[str], backbone: str | Path | None, pretrained: bool = True
+) -> FasterRCNN:
+    """`backbone` is a timm name that replaces the configuration's, or a file of weights for it."""
+    file = Path(backbone) if backbone and Path(backbone).is_file() else None
+    if backbone and not file:
+        _check_name(str(backbone))
+        config = config.changed({"backbone": backbone})
+    return pretrained_model(config, classes, file) if pretrained else untrained_model(config, classes)
 
 
 def pretrained_model(config: Config, classes: Sequence[str], file: Path | None = None) -> FasterRCNN:
@@ -23,19 +35,19 @@ def pretrained_model(config: Config, classes: Sequence[str], file: Path | None =
     config = config.changed({name: network.pretrained_cfg[name] for name in ("mean", "std")})
     model = FasterRCNN(config, classes, network)
     if config.backbone.startswith("vgg") and [layer.weight.shape for layer in model.head.hidden] == VGG_HEAD:
-        with torch.no_grad():  # timm stores fc6 and fc7 as convolutions
-            for ours, theirs in zip(model.head.hidden, (network.pre_logits.fc1, network.pre_logits.fc2), strict=True):
-                ours.weight.copy_(theirs.weight.permute(0, 2, 3, 1).flatten(1))
-                ours.bias.copy_(theirs.bias)
+        for ours, theirs in zip(model.head.hidden, (network.pre_logits.fc1, network.pre_logits.fc2), strict=True):
+            weight = theirs.weight.permute(0, 2, 3, 1).flatten(1)  # timm stores fc6 and fc7 as convolutions
+            ours.load_state_dict({"weight": weight, "bias": theirs.bias})
     return model
 
 
-VGG_HEAD = [(4096, 7 * 7 * 512), (4096, 4096)]
+def _check_name(name: str) -> None:
+    if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
+        raise FrcnnError(f"The backbone {name!r} is neither a file nor a timm model, such as resnet34.a1_in1k.")
 
 
 def _network(name: str, pretrained: bool = False, file: Path | None = None) -> Any:
-    if not timm.is_model(name) or (pretrained and not file and "." in name and name not in timm.list_pretrained()):
-        raise FrcnnError(f"The backbone {name!r} is neither a file nor a timm model, such as resnet34.a1_in1k.")
+    _check_name(name)
     try:
         source = {"file": str(file)} if file else None
         return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source, num_classes=0)

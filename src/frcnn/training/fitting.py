@@ -1,0 +1,56 @@
+"""Settings chosen from the training images, for the presets that are not fixed recipes."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.data.dataset import Sample
+
+LEAST_SIDE = 320  # px
+SMALL_OBJECT = 32  # px: images are sized so that nine objects in ten are larger than this...
+MOST_PIXELS = 900_000  # ...as far as memory and time allow...
+MOST_ENLARGED = 2  # ...and as far as the photos hold the detail
+MOST_ELONGATED = 8
+
+
+def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = ()) -> dict[str, Any]:
+    """The settings that suit these images, other than those `given` by the user."""
+    counts = np.array([np.count_nonzero(~sample.ignored) for sample in samples])
+    short, long = np.sort([(sample.width, sample.height) for sample in samples]).T
+    boxes = np.concatenate([sample.boxes[~sample.ignored] for sample in samples])
+    labels = np.concatenate([sample.labels[~sample.ignored] for sample in samples])
+    width, height = (boxes[:, 2:] - boxes[:, :2]).T
+    sides = np.sqrt(width * height) / np.repeat(short, counts)  # as shares of the image's short side
+
+    def quantiles(values: np.ndarray, *shares: float) -> list[float]:
+        """Each class has an equal say, so that a rare small one is not drowned; a stray label or two has little."""
+        weights = 1 / (np.bincount(labels)[labels] + 10)
+        return np.quantile(values, shares, weights=weights, method="inverted_cdf").tolist()
+
+    small, large = quantiles(sides, 0.1, 0.9)
+    elongation = min(MOST_ELONGATED, float(np.quantile(long / short, 0.9)))
+    wanted = min(max(SMALL_OBJECT / small, LEAST_SIDE), MOST_ENLARGED * float(np.median(short)))
+    short_side = 32 * max(2, round(min(wanted, math.sqrt(MOST_PIXELS / elongation)) / 32))
+    short_side = config.short_side if "short_side" in given else short_side
+
+    shape = len(config.anchor_sizes), len(config.anchor_sizes[0])
+    least, most = np.clip(small * short_side, 8, 32), max(large * short_side, 4 * config.strides[-1])
+    flat, typical, tall = quantiles(height / width, 0.1, 0.5, 0.9)
+    crowd = int(counts.max())
+    chosen = {
+        "short_side": short_side,
+        "long_side": 32 * math.ceil(short_side * max(elongation, 5 / 3) / 32),
+        "anchor_sizes": np.geomspace(least, most, math.prod(shape)).round().reshape(shape).tolist(),
+        "anchor_ratios": [
+            float(f"{ratio:.2g}") for ratio in (min(flat, typical / 1.4), typical, max(tall, typical * 1.4))
+        ],
+        "train_proposals": [max(400, 4 * crowd), max(300, 3 * crowd)],
+        "test_proposals": [max(300, 8 * crowd), max(100, 4 * crowd)],
+        "roi_samples": int(np.clip(4 * counts.mean(), 128, 512)),
+        "max_detections": max(100, 2 * crowd),
+        "epochs": max(3, round(130 / math.sqrt(len(samples)))),
+    }
+    return {name: value for name, value in chosen.items() if name not in given}

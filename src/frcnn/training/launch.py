@@ -1,0 +1,126 @@
+"""Starting a run, or taking one up again."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from frcnn import presets
+from frcnn.config import Config
+from frcnn.detector import Detector
+from frcnn.errors import FrcnnError
+from frcnn.hardware import choose_device, place
+from frcnn.model.faster_rcnn import FasterRCNN
+from frcnn.outputs import output_folder, refuse_existing
+from frcnn.terminal import say
+from frcnn.training import folder as files
+from frcnn.training.fitting import fitted
+from frcnn.training.learner import Learner
+from frcnn.training.loop import Run
+from frcnn.training.plan import Material, Plan
+from frcnn.training.team import Team, joined
+from frcnn.weights.loading import adapted, open_model
+from frcnn.weights.model_file import NAME, Header, Seen, read_contents
+from frcnn.weights.pretrained import new_model, untrained_model
+
+
+def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float) -> Detector:
+    with joined(choose_device(plan.device)) as team, ExitStack() as held:
+
+        def claim_folder() -> Path:
+            folder = output_folder(out, "train", [material.dataset.root])
+            held.enter_context(files.locked(folder))
+            hint = f' To go on with that run: frcnn train --resume "{folder}"'
+            refuse_existing([folder / name for name in files.FILES], overwrite, hint)
+            return folder
+
+        torch.manual_seed(plan.seed)
+        model, trained_on = _first_model(plan, material)
+        place(model, plan.device, plan.precision)
+        material = material.unseen_by(trained_on)
+        training, validation = (frozenset(s.fingerprint for s in part) for part in material[1:])
+        header = Header(model.config, model.classes, Seen(trained_on | training, validation))
+        state = files.State(plan=plan, header=header, digest=material.digest(), processes=team.size)
+        if len(set(team.gather(state.digest))) > 1:
+            raise FrcnnError(f"The machines do not all hold the same images and labels in {plan.data}.")
+        folder = team.from_leader(claim_folder)
+        return _finish(Run(Learner(model, team.size), material, state, folder, team, began))
+
+
+def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
+    with joined(choose_device(options.get("device", "auto"))) as team, ExitStack() as held:
+
+        def take_up() -> tuple[files.State, dict[str, Any]]:
+            if not (folder / files.STATE).is_file():
+                raise FrcnnError(f"There is no run to resume in {folder}: it has no {files.STATE}.")
+            held.enter_context(files.locked(folder))
+            return files.read_state(folder)
+
+        state, tensors = team.from_leader(take_up)
+        plan = state.plan = state.plan.resumed_with(options, state.header.config)
+        if state.finished:
+            say(f'That run has finished. To train its model further, start another with --init "{folder}"')
+            return _kept(folder, plan, team)
+        if team.size != state.processes:
+            raise FrcnnError(
+                f"The run was started with {state.processes} processes, so it cannot go on with {team.size}."
+            )
+        material = plan.read().unseen_by(state.header.seen.training)
+        if set(team.gather(material.digest())) != {state.digest}:
+            raise FrcnnError(
+                f"The images or labels in {plan.data} have changed since the run started. Put them back, "
+                f'or start a new run from its model with --init "{folder}"'
+            )
+        model = place(untrained_model(state.header.config, state.header.classes), plan.device, plan.precision)
+        learner = Learner(model, team.size)
+        learner.load_state_dict(tensors)
+        del tensors
+        say(f"Going on from step {state.step}.")
+        return _finish(Run(learner, material, state, folder, team, began))
+
+
+def _first_model(plan: Plan, material: Material) -> tuple[FasterRCNN, frozenset[str]]:
+    """The model to train, and the images that it has been trained on already."""
+    source, seen = (None, Seen()) if plan.init == "backbone" else open_model(plan.init)
+    recipe = source.config if source and not plan.preset else presets.preset_config(plan.preset or presets.DEFAULT)
+    config, classes = _settled(recipe, plan, material), material.dataset.classes
+    return adapted(source, config, classes) if source else new_model(config, classes, plan.backbone), seen.training
+
+
+def _settled(config: Config, plan: Plan, material: Material) -> Config:
+    """The user's settings come first, then those from the data, then the preset's."""
+    config = config.changed(plan.settings)
+    if not config.fit_to_data:
+        return config
+    chosen = fitted(config, material.training, plan.settings)
+    if plan.minutes or plan.epochs or plan.steps:
+        chosen.pop("epochs", None)
+    lines = [f"  {name} = {msgspec.json.encode(value).decode()}" for name, value in chosen.items()]
+    say("\n".join(["Settings chosen from the data (change them with --config):", *lines]))
+    return config.changed({"threshold": None, **chosen, **plan.settings})
+
+
+def _finish(run: Run) -> Detector:
+    model = run.learner.model
+    where = f"{run.team.size} × {model.device.type}" if run.team.size > 1 else model.device.type
+    say(
+        f"Training on {len(run.training):,} images, with {len(run.validation):,} for validation, "
+        f"on {where} in {str(model.precision).removeprefix('torch.')}."
+    )
+    run.train()
+    if run.best:
+        say(f"\n{run.best}\n")
+    detector = _kept(run.folder, run.state.plan, run.team, run.learner.result)
+    say(f"The model is in {run.folder / NAME}. It reports scores above {detector.threshold:g}.")
+    return detector
+
+
+def _kept(folder: Path, plan: Plan, team: Team, model: FasterRCNN | None = None) -> Detector:
+    """The run's best model. Its weights go into `model`, if there is one, which saves building another."""
+    header, weights = team.from_leader(lambda: read_contents(folder / NAME))
+    model = model or place(untrained_model(header.config, header.classes), plan.device, plan.precision)
+    model.load_state_dict(weights)
+    model.config = header.config
+    return Detector(model, header.seen)
