@@ -35,6 +35,15 @@ def test_commands_that_need_no_model_do_not_import_torch(arguments, shapes):
     assert "argparse" in done.stderr and "torch" not in done.stderr
 
 
+def test_demo(run, tiny, monkeypatch):
+    monkeypatch.setattr("frcnn.cli.commands.DEMO_RUN", tiny | {"steps": 2})
+    code, out, _ = run("demo")
+    assert code == 0 and "COCO on 20 images" in out and "frcnn train my-photos/" in out
+    assert len(list(Path("runs/demo-1/found").glob("*.jpg"))) == 20
+    dataset = read_dataset("runs/demo-1/shapes")
+    assert (dataset.classes, len(dataset.samples), dataset.problems) == (["disc", "square", "triangle"], 160, [])
+
+
 def test_check(run, shapes):
     code, out, _ = run("check", shapes, "--json")
     report = json.loads(out)
@@ -79,6 +88,16 @@ def test_predicted_labels_read_back_as_a_dataset(run, trained, shapes, to, out):
         sample = samples[Path(record["image"]).name]
         assert [dataset.classes[label] for label in sample.labels] == [found["name"] for found in record["detections"]]
         np.testing.assert_allclose(sample.boxes, [found["box"] for found in record["detections"]], atol=0.51)
+
+
+def test_yolo_predictions_follow_the_class_list_that_other_labels_use(run, trained, shapes):
+    Path("photos").mkdir()
+    shutil.copy(shapes / "test" / "40.png", "photos")
+    Path("photos/classes.txt").write_text("green\nred\nblue\n")
+    code, out, _ = run("predict", "photos", "--model", trained, "--to", "yolo", "--out", "photos", "--json")
+    numbers = [row.split()[0] for row in Path("photos/40.txt").read_text().splitlines()]
+    assert numbers == [{"red": "1", "blue": "2"}[found["name"]] for found in json.loads(out)[0]["detections"]]
+    assert (code, Path("photos/classes.txt").read_text()) == (0, "green\nred\nblue\n")
 
 
 def test_no_command_replaces_a_file_unasked(run, trained, shapes):
@@ -126,6 +145,7 @@ def test_nothing_is_written_inside_a_dataset_even_from_within_it(run, shapes, mo
         ("train DATA --backbone resnet19", "'resnet19' is neither a file nor a timm model"),
         ("train DATA --backbone some/file.pth", "neither a file nor"),
         ("train DATA --preset fast --backbone cut.safetensors", "cut.safetensors does not hold weights"),
+        ("train DATA --preset fast --backbone other.safetensors", "other.safetensors does not hold weights"),
         ("eval nowhere DATA", "no model at nowhere"),
         ("eval cut.safetensors DATA", "cut.safetensors is damaged"),
         ("predict unlabelled --model cut.pth", "cut.pth is damaged"),
@@ -139,6 +159,7 @@ def test_bad_input_gets_one_clear_message(run, shapes, trained, command, message
     Path("unlabelled").mkdir()
     shutil.copy(shapes / "test" / "40.png", "unlabelled")
     Path("typo.toml").write_text("raet = 0.1")
+    shutil.copy(trained / "model.safetensors", "other.safetensors")
     for name in "cut.safetensors", "cut.pth":
         Path(name).write_bytes((trained / "model.safetensors").read_bytes()[:50_000])
     code, out, err = run(*({"DATA": shapes, "RUN": trained}.get(word, word) for word in command.split()))

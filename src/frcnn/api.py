@@ -67,17 +67,18 @@ def train(
     backbone; train_split and val_split; device and precision.
     """
     began = time.monotonic()
+    out, resume = (Path(path).expanduser() if path else None for path in (out, resume))
     settings, source = read_settings(config)
-    options = _given(**options, data=data and Path(data).absolute())
+    options = _given(**options, data=data and Path(data).expanduser().absolute())
     options["settings"] = {**settings, **_given(batch_size=batch_size, accumulate=accumulate, flip=flip)}
     if options.get("tensorboard") and not find_spec("tensorboard"):
         raise FrcnnError("TensorBoard logs need its package: pip install tensorboard")
     if resume:
-        if out and Path(out).resolve() != Path(resume).resolve():
+        if out and out.resolve() != resume.resolve():
             raise FrcnnError(f"A resumed run stays in its own folder, {resume}, so it takes no --out.")
         from frcnn.training import launch
 
-        return launch.resume(Path(resume), options, began)
+        return launch.resume(resume, options, began)
     if not data:
         raise FrcnnError("Give a dataset to train on, or a run to --resume.")
     if options.get("init", "backbone") == "backbone":
@@ -89,7 +90,7 @@ def train(
 
     from frcnn.training import launch
 
-    return launch.start(plan, material, Path(out) if out else None, overwrite, began)
+    return launch.start(plan, material, out, overwrite, began)
 
 
 def _given(**options: Any) -> dict[str, Any]:

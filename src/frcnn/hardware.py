@@ -1,5 +1,6 @@
 """Which device to compute on, and in which precision."""
 
+import os
 from functools import cache
 
 import torch
@@ -20,9 +21,11 @@ def place(model: FasterRCNN, device: str, precision: str) -> FasterRCNN:
 
 
 def choose_device(name: str) -> torch.device:
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        if "LOCAL_RANK" in os.environ:  # under torchrun, each process has a GPU of its own
+            torch.cuda.set_device(choose_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+        return torch.device("cuda")
     if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
         return torch.device("mps" if torch.backends.mps.is_available() and agrees_with_cpu("mps") else "cpu")
     try:
         if name.partition(":")[0] not in ("cpu", "cuda", "mps"):

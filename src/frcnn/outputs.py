@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -16,10 +17,11 @@ def output_folder(out: str | Path | None, command: str, inputs: Iterable[Path] =
         return Path(out)
     around = [path.resolve() for path in inputs if Path.cwd().resolve().is_relative_to(path.resolve())]
     runs = min(around).parent / "runs" if around else Path("runs")
+    runs.mkdir(exist_ok=True)
     for number in itertools.count(1):
         folder = runs / f"{command}-{number}"
         try:
-            folder.mkdir(parents=True)
+            folder.mkdir()
             break
         except FileExistsError:
             continue
@@ -40,7 +42,14 @@ def write_safely(path: Path, write: Callable[[BinaryIO], object]) -> None:
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        for patience in (0.1, 0.5, 2, 5, None):
+            try:
+                draft.replace(path)
+                break
+            except PermissionError:  # on Windows, while another program reads the old file
+                if patience is None:
+                    raise
+                time.sleep(patience)
     except OSError as error:
         raise FrcnnError(f"Could not write {path}: {error.strerror}. What was there before is unharmed.") from error
     finally:

@@ -97,6 +97,14 @@ def test_256_anchors_are_sampled_inside_the_image_and_at_most_half_positive(coun
     assert (sampled.boxes >= 0).all() and (sampled.boxes[:, 2:] <= torch.tensor([960, 640])).all()
 
 
+def test_all_the_smallest_anchors_that_hold_a_small_object_tie_for_best():
+    (anchors,) = anchors_for(blank_features(), VGG16)
+    target = objects([401, 301, 451, 351, 0])
+    holds = (anchors[:, :2] <= target.boxes[0, :2]).all(1) & (anchors[:, 2:] >= target.boxes[0, 2:]).all(1)
+    smallest = torch.arange(len(anchors)) % 3 == 0
+    assert torch.equal(label(anchors, target, 0.7, (0, 0.3), keep_best=True).labels == 1, holds & smallest)
+
+
 def test_an_image_smaller_than_every_anchor_still_has_a_positive():
     sampled = RPN(4, VGG16).sample_anchors(blank_features(4, 4), [(64, 64)], [objects([5, 5, 60, 60, 0])])
     assert (sampled.labels > 0).any()
@@ -132,6 +140,14 @@ def test_256_rois_are_sampled_and_at_most_a_quarter_are_foreground():
     boxes = torch.tensor([[0.0, 0, 100, 80], [0, 0, 100, 20]]).repeat(500, 1)
     rois = Head(4, 2, SLIM).sample_rois([Proposals(boxes, boxes[:, 0])], [objects([0, 0, 100, 100, 0])])
     assert rois.labels.bincount().tolist() == [192, 64]
+
+
+def test_an_object_with_few_rois_is_not_crowded_out_by_one_with_many():
+    torch.manual_seed(0)
+    boxes = torch.tensor([[0.0, 0, 100, 80]]).repeat(2000, 1)
+    target = objects([0, 0, 100, 100, 0], [300, 300, 340, 340, 1])
+    for _ in range(5):
+        assert (Head(4, 2, SLIM).sample_rois([Proposals(boxes, boxes[:, 0])], [target]).labels == 2).sum() == 1
 
 
 def test_head_max_pools_to_7_by_7_and_has_a_box_for_each_class(model):

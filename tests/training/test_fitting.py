@@ -44,6 +44,11 @@ def test_anchors_cover_the_objects_and_caps_the_crowds():
     assert min(config.max_detections, *config.test_proposals, *config.train_proposals) >= 2 * 310
 
 
+def test_one_crowded_image_does_not_slow_all_the_others():
+    chosen = fitted(FAST, images((640, 640), (3, 50, 50), count=200) + images((640, 640), (5000, 50, 50), count=1))
+    assert chosen["test_proposals"] == [300, 100]
+
+
 def test_the_users_settings_win_and_the_rest_are_printed(shapes, tiny, capsys):
     settings = tiny["config"] | {"max_detections": 7, "threshold": 0.25}
     config = frcnn.train(shapes, steps=1, flip=False, **tiny | {"config": settings}).model.config

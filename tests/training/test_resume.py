@@ -68,6 +68,7 @@ def test_a_signal_saves_and_the_run_goes_on_to_the_same_bits(
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(shapes, "run", epochs=EPOCHS, **tiny)
     assert f'Stopped at step {step + 1}. Go on with: frcnn train --resume "run"' in capsys.readouterr().err
+    assert frcnn.load("run").classes == ["blue", "red"]
     frcnn.train(resume="run")
     assert outcome("run") == left_alone
 

@@ -134,3 +134,18 @@ def test_tensorboard_gets_the_log(shapes, tiny):
     events = EventAccumulator("run/tensorboard").Reload().Scalars("validation_loss")
     expected = [(record["step"], pytest.approx(record["validation_loss"])) for record in records(Path("run"))]
     assert sorted((event.step, event.value) for event in events) == expected
+
+
+def test_held_out_images_that_the_first_model_knows_are_trained_on(shapes, tiny):
+    frcnn.train(shapes, "first", steps=1, val_split="none", **tiny)
+    frcnn.train(shapes, "second", init="first", epochs=1, config=tiny["config"])
+    assert [record["step"] for record in records(Path("second"))] == [20]
+
+
+def test_an_image_that_fails_to_decode_is_named_and_the_run_goes_on(shapes, tiny, monkeypatch, capsys):
+    def damaged(path, at_least):
+        raise FrcnnError(f"{path} is damaged")
+
+    monkeypatch.setattr("frcnn.training.batches.read_image", damaged)
+    frcnn.train(shapes, "run", steps=2, **tiny)
+    assert "png is damaged" in capsys.readouterr().err and records(Path("run"))[0]["head_box"] == 0

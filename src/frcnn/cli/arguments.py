@@ -17,6 +17,9 @@ def parser() -> ArgumentParser:
     def command(name: str, purpose: str) -> ArgumentParser:
         return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
 
+    demo = command("demo", "train, score and draw on a generated dataset, in under two minutes")
+    _output(demo)
+
     check = command("check", "show what a dataset holds, and what is wrong with it")
     _data(check)
     _output(check, json=True)
@@ -43,6 +46,7 @@ def parser() -> ArgumentParser:
     train.add_argument("--tensorboard", action="store_const", const=True, help="also log to RUN/tensorboard")
     train.add_argument("--seed", type=int, metavar="N", help="default: 0")
     train.add_argument("--init", metavar="MODEL", help=f"start from backbone (default), {MODEL}")
+    _classes(train)
     train.add_argument("--backbone", metavar="NAME", help="another trunk: a timm name, or a file of weights")
     train.add_argument("--train-split", metavar="S", help="default: train, or everything when there are no splits")
     train.add_argument(
@@ -77,13 +81,17 @@ def _data(command: ArgumentParser, **how: Any) -> None:
     command.add_argument("--unlabelled", choices=("skip", "negative"), help="what a YOLO image with no label file is")
 
 
-def _model_options(command: ArgumentParser) -> None:
+def _classes(command: ArgumentParser) -> None:
     command.add_argument(
         "--classes",
         type=lambda text: [name.strip() for name in text.split(",")],
         metavar="A,B",
         help="a .pth file's class names in order, without the background",
     )
+
+
+def _model_options(command: ArgumentParser) -> None:
+    _classes(command)
     _hardware(command)
     _output(command, json=True)
 

@@ -14,8 +14,28 @@ from frcnn.terminal import say
 
 SHEET = "labels.jpg"
 SCORES = "scores.json"
+DEMO_RUN: dict[str, Any] = {"epochs": 5, "config": {"short_side": 192}}
+NEXT_STEPS = """Next, with the folder that your labelling tool wrote:
+  frcnn check my-photos/
+  frcnn train my-photos/ --minutes 10 --out runs/mine
+  frcnn predict new-photo.jpg --model runs/mine"""
 
 train = api.train
+
+
+def demo(out: Path | None, overwrite: bool) -> None:
+    from frcnn.data.synthetic import write_shapes
+    from frcnn.predicting import gather_images, predict_files
+
+    refuse_existing([out / name for name in ("shapes", "run", "found")] if out else [], overwrite)
+    folder = output_folder(out, "demo")
+    data, found = folder / "shapes", folder / "found"
+    say(f"Drawing a small dataset in {data}")
+    write_shapes(data, {"train": 120, "val": 20, "test": 20}, overwrite)
+    detector = api.train(data, folder / "run", overwrite=overwrite, **DEMO_RUN)
+    print(f"On images that it has never seen:\n{api.evaluate(detector, data, 'test')}")
+    predict_files(detector, gather_images([data / "test"]), found, None, None, overwrite)
+    print(f"\nSee what it found in {found}\n\n{NEXT_STEPS}")
 
 
 def check(data: Path, out: Path | None, overwrite: bool, as_json: bool, **reading: Any) -> None:

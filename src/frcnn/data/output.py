@@ -1,4 +1,4 @@
-"""What a format's writer is given, and what it hands back. Writers touch no files."""
+"""What a format's writer is given, and what it hands back. Writers write no files."""
 
 import re
 from collections import Counter
@@ -13,6 +13,7 @@ from frcnn.data.labels import Box
 @dataclass
 class Output:
     dataset: Dataset
+    folder: Path
     names: dict[Path, PurePosixPath]  # each image's name in the output; no two are alike
     with_images: bool  # without them, the labels are laid out to lie beside the images
     files: dict[str, str | Path] = field(default_factory=dict)  # by path in the output: text, or an image to copy

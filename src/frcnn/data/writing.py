@@ -13,17 +13,24 @@ from frcnn.errors import FrcnnError
 
 
 def write_dataset(
-    dataset: Dataset, out: Path | str, format: str, *, overwrite: bool = False, images: bool = True
+    dataset: Dataset,
+    out: Path | str,
+    format: str,
+    *,
+    overwrite: bool = False,
+    images: bool = True,
+    dry_run: bool = False,
 ) -> list[str]:
     """Write labels, and copy the images unless `images` is false. Returns what the format could not hold.
 
     Without images, the labels are laid out to lie beside them, so `out` may be the images' own folder.
+    A `dry_run` only raises the error that writing would.
     """
     if format not in WRITERS:
         raise FrcnnError(f"Cannot write '{format}'. Choose from {', '.join(WRITERS)}.")
     out = Path(out)
     paths = [sample.image for sample in dataset.samples]
-    output = Output(dataset, _flat_names(paths) if images else _relative_names(paths, out), images)
+    output = Output(dataset, out, _flat_names(paths) if images else _relative_names(paths, out), images)
     try:
         WRITERS[format].write(output)
         contents = {out / name: it.encode() if isinstance(it, str) else it for name, it in output.files.items()}
@@ -31,7 +38,7 @@ def write_dataset(
         raise FrcnnError(f"A class or image name has a character that {format} files cannot hold: {error}") from error
     with naming(out):
         _check_targets(list(contents), overwrite)
-    for target, content in contents.items():
+    for target, content in () if dry_run else contents.items():
         with naming(target):
             if isinstance(content, Path) and target.exists() and target.samefile(content):
                 continue

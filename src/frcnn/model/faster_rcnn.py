@@ -78,8 +78,9 @@ class FasterRCNN(nn.Module):
         return images if isinstance(images, ImageBatch) else make_batch(images, self.config, self.device)
 
     def autocast(self) -> torch.autocast:
+        """With no cache: a weight that was cast for `propose`, without a gradient, must not be reused for a loss."""
         narrow = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if narrow else None, enabled=narrow)
+        return torch.autocast(self.device.type, self.precision if narrow else None, narrow, cache_enabled=False)
 
     @property
     def device(self) -> torch.device:

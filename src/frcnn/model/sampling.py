@@ -14,6 +14,7 @@ from frcnn.model.records import Objects, Sampled
 from frcnn.ops.boxes import area, intersection, iou
 
 PAIRS_AT_ONCE = 1 << 20  # bounds the memory that a crowded image takes
+TIE = 1 - 1e-5  # all anchors of one size that hold a small object overlap it equally, but for rounding
 
 
 class Labelled(NamedTuple):
@@ -22,6 +23,7 @@ class Labelled(NamedTuple):
     boxes: Tensor
     labels: Tensor  # 1 + its object's class; 0 for background; −1 for neither
     objects: Tensor  # its object's box; its own box where it has no object
+    rivals: Tensor  # how many positives its object has
 
 
 def label(
@@ -43,7 +45,7 @@ def label(
         most, which = overlaps.max(0)
         overlap, nearest = torch.maximum(overlap, most), torch.where(most > overlap, which + first, nearest)
         if keep_best:  # the floor stops an object that overlaps nothing from making every candidate its best
-            positive |= (overlaps >= overlaps.amax(1, keepdim=True).clamp(min=1e-9)).any(0)
+            positive |= (overlaps >= (overlaps.amax(1, keepdim=True) * TIE).clamp(min=1e-9)).any(0)
     positive |= (overlap >= positive_iou) & (overlap > 0)
 
     negative = usable & (overlap < negative_iou[1])
@@ -55,18 +57,25 @@ def label(
 
     labels = negative.long() - 1
     if not len(target.boxes):
-        return Labelled(boxes, labels, boxes)
+        return Labelled(boxes, labels, boxes, nearest)
     objects = torch.where(positive[:, None], target.boxes[nearest], boxes)
-    return Labelled(boxes, torch.where(positive, target.labels[nearest] + 1, labels), objects)
+    rivals = torch.zeros_like(target.labels, dtype=torch.long).scatter_add_(0, nearest, positive.long())[nearest]
+    return Labelled(boxes, torch.where(positive, target.labels[nearest] + 1, labels), objects, rivals)
 
 
 def sample(images: Sequence[Labelled], count: int, positive_share: float) -> Sampled:
-    """From each image, `count` candidates at random: positives up to their share, and background for the rest."""
+    """From each image, `count` candidates at random: positives up to their share, and background for the rest.
+
+    Where there are too many positives, each object has an equal chance. The released code gives each candidate one,
+    which starves the very objects that the RPN does not propose yet.
+    """
     parts = []
-    for image, (boxes, labels, objects) in enumerate(images):
+    for image, (boxes, labels, objects, rivals) in enumerate(images):
         luck = torch.rand(len(labels), device=labels.device)
-        luckiest = torch.where(labels > 0, luck + 1, -1).topk(min(int(count * positive_share), len(labels)))
-        priority = torch.where(labels == 0, luck, -1).scatter_reduce_(0, luckiest.indices, luckiest.values, "amax")
+        claims = torch.where(labels > 0, (1 - luck).log() * rivals, -torch.inf)
+        winners = claims.topk(min(int(count * positive_share), len(labels))).indices
+        priority = torch.where(labels == 0, luck, -1)
+        priority[winners] += 3 * (labels[winners] > 0)
         priority, places = priority.topk(min(count, len(labels)))
         chosen = torch.where(priority >= 0, labels[places], -1)
         parts.append((torch.full_like(places, image), places, boxes[places], chosen, objects[places]))

@@ -1,6 +1,7 @@
 """Training batches. Each depends only on the seed and its number."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -12,9 +13,11 @@ from PIL import Image
 from frcnn.config import Config
 from frcnn.data.dataset import Sample
 from frcnn.data.images import read_image
+from frcnn.errors import FrcnnError
 from frcnn.model.inputs import resized_size
 from frcnn.model.records import Objects
 from frcnn.prefetch import prefetched
+from frcnn.terminal import say
 
 
 class Batch(NamedTuple):
@@ -52,12 +55,25 @@ def batches(
 
 def augment(sample: Sample, config: Config, zoom: float, random: np.random.Generator) -> tuple[torch.Tensor, Objects]:
     height, width = (max(1, round(side * zoom)) for side in resized_size(sample.height, sample.width, config))
-    image = read_image(sample.image, at_least=(width, height)).resize((width, height), Image.Resampling.BILINEAR)
+    sample, image = read_or_blank(sample, at_least=(width, height))
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
     boxes = sample.boxes * np.tile([width / sample.width, height / sample.height], 2)
     if config.flip and random.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
     return as_tensor(image), as_target(sample, boxes)
+
+
+def read_or_blank(sample: Sample, at_least: tuple[int, int] | None = None) -> tuple[Sample, Image.Image]:
+    """Damage in the middle of a file shows only in decoding. That must not end a run, though a lost disk does."""
+    try:
+        return sample, read_image(sample.image, at_least)
+    except FrcnnError as error:
+        if not sample.image.is_file():
+            raise
+        say(f"Skipped: {error}", by_all=True)
+        emptied = {name: getattr(sample, name)[:0] for name in ("boxes", "labels", "difficult", "crowd")}
+        return replace(sample, **emptied), Image.new("RGB", at_least or (sample.width, sample.height))
 
 
 def as_tensor(image: Image.Image) -> torch.Tensor:

@@ -22,6 +22,12 @@ class Budget:
     def spent(self) -> float:
         return time.monotonic() - self.began
 
+    @property
+    def closing_soon(self) -> bool:
+        """Whether there is no time for another validation before the last."""
+        reserve = 3 * (self.closing_seconds + self.step_seconds) + EXIT_SECONDS
+        return self.seconds is not None and self.seconds - self.spent < reserve
+
     def progress(self, step: int) -> float:
         """From 0, to 1 when no further step fits. Even the shortest run takes one step."""
         if self.seconds is None:

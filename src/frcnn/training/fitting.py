@@ -14,6 +14,7 @@ SMALL_OBJECT = 32  # px: images are sized so that nine objects in ten are larger
 MOST_PIXELS = 900_000  # ...as far as memory and time allow...
 MOST_ENLARGED = 2  # ...and as far as the photos hold the detail
 MOST_ELONGATED = 8
+MOST_CROWDED = 1000  # objects in an image that the number of proposals provides for; each one costs time in every image
 
 
 def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = ()) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
     shape = len(config.anchor_sizes), len(config.anchor_sizes[0])
     least, most = np.clip(small * short_side, 8, 32), max(large * short_side, 4 * config.strides[-1])
     flat, typical, tall = quantiles(height / width, 0.1, 0.5, 0.9)
-    crowd = int(counts.max())
+    crowd = min(MOST_CROWDED, math.ceil(np.quantile(counts, 0.99)))
     chosen = {
         "short_side": short_side,
         "long_side": 32 * math.ceil(short_side * max(elongation, 5 / 3) / 32),
@@ -50,7 +51,7 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
         "train_proposals": [max(400, 4 * crowd), max(300, 3 * crowd)],
         "test_proposals": [max(300, 8 * crowd), max(100, 4 * crowd)],
         "roi_samples": int(np.clip(4 * counts.mean(), 128, 512)),
-        "max_detections": max(100, 2 * crowd),
+        "max_detections": max(100, 2 * int(counts.max())),
         "epochs": max(3, round(130 / math.sqrt(len(samples)))),
     }
     return {name: value for name, value in chosen.items() if name not in given}

@@ -41,5 +41,6 @@ def memory_advice(config: Config) -> Iterator[None]:
             raise
         raise FrcnnError(
             f"Out of memory. Lower --batch-size (now {config.batch_size}; --accumulate makes up for it), or lower "
-            f"`short_side` (now {config.short_side}) or `roi_samples` (now {config.roi_samples}) with --config."
+            f"`short_side` (now {config.short_side}) or `roi_samples` (now {config.roi_samples}) with --config. "
+            "Then start again, with --overwrite if the folder is the same."
         ) from error

@@ -11,7 +11,7 @@ from frcnn import presets
 from frcnn.config import Config
 from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
-from frcnn.hardware import choose_device, place
+from frcnn.hardware import place
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.outputs import output_folder, refuse_existing
 from frcnn.terminal import say
@@ -27,20 +27,24 @@ from frcnn.weights.pretrained import new_model, untrained_model
 
 
 def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float) -> Detector:
-    with joined(choose_device(plan.device)) as team, ExitStack() as held:
+    with joined() as team, ExitStack() as held:
 
         def claim_folder() -> Path:
             folder = output_folder(out, "train", [material.dataset.root])
             held.enter_context(files.locked(folder))
             hint = f' To go on with that run: frcnn train --resume "{folder}"'
             refuse_existing([folder / name for name in files.FILES], overwrite, hint)
+            for name in files.FILES:  # or the earlier run's model could pass for this one's
+                (folder / name).unlink(missing_ok=True)
             return folder
 
         torch.manual_seed(plan.seed)
         model, trained_on = _first_model(plan, material)
         place(model, plan.device, plan.precision)
         material = material.unseen_by(trained_on)
-        training, validation = (frozenset(s.fingerprint for s in part) for part in material[1:])
+        training, validation = (
+            frozenset(s.fingerprint for s in part) for part in (material.training, material.validation)
+        )
         header = Header(model.config, model.classes, Seen(trained_on | training, validation))
         state = files.State(plan=plan, header=header, digest=material.digest(), processes=team.size)
         if len(set(team.gather(state.digest))) > 1:
@@ -50,7 +54,7 @@ def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, beg
 
 
 def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
-    with joined(choose_device(options.get("device", "auto"))) as team, ExitStack() as held:
+    with joined() as team, ExitStack() as held:
 
         def take_up() -> tuple[files.State, dict[str, Any]]:
             if not (folder / files.STATE).is_file():
@@ -83,7 +87,7 @@ def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
 
 def _first_model(plan: Plan, material: Material) -> tuple[FasterRCNN, frozenset[str]]:
     """The model to train, and the images that it has been trained on already."""
-    source, seen = (None, Seen()) if plan.init == "backbone" else open_model(plan.init)
+    source, seen = (None, Seen()) if plan.init == "backbone" else open_model(plan.init, plan.classes)
     recipe = source.config if source and not plan.preset else presets.preset_config(plan.preset or presets.DEFAULT)
     config, classes = _settled(recipe, plan, material), material.dataset.classes
     return adapted(source, config, classes) if source else new_model(config, classes, plan.backbone), seen.training
@@ -91,10 +95,12 @@ def _first_model(plan: Plan, material: Material) -> tuple[FasterRCNN, frozenset[
 
 def _settled(config: Config, plan: Plan, material: Material) -> Config:
     """The user's settings come first, then those from the data, then the preset's."""
-    config = config.changed(plan.settings)
+    config = config.changed({"antialias": True, **plan.settings})  # as the training batches are
     if not config.fit_to_data:
         return config
     chosen = fitted(config, material.training, plan.settings)
+    if plan.init != "backbone":  # its RPN has learnt these
+        chosen = {name: value for name, value in chosen.items() if not name.startswith("anchor_")}
     if plan.minutes or plan.epochs or plan.steps:
         chosen.pop("epochs", None)
     lines = [f"  {name} = {msgspec.json.encode(value).decode()}" for name, value in chosen.items()]

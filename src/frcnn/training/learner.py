@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from frcnn.config import Config
@@ -23,12 +23,12 @@ class Learner:
         self.model = model
         self.optimizer = _optimizer(model, processes)
         self.scaler = torch.GradScaler(model.device.type, enabled=model.precision == torch.float16)
-        self.together = DistributedDataParallel(model, broadcast_buffers=False) if processes > 1 else None
+        self.together = _distributed(model) if processes > 1 else None
         frozen = {id(weight): weight for weight in model.parameters() if not weight.requires_grad}
         self.result = copy.deepcopy(model, frozen) if model.config.average else model  # what is validated and saved
 
     def step(self, batches: Sequence[tuple[Images, Sequence[Objects]]], number: int, progress: float) -> Tensor:
-        """Learn from the mean gradient of the batches, and give the four losses. If it is not finite, do neither."""
+        """Learn from the batches, and give the four losses. A step that is not finite does nothing, and gives NaN."""
         config, optimizer = self.model.config, self.optimizer
         if not self.model.training:
             self.model.train()
@@ -36,7 +36,8 @@ class Learner:
         for left, (images, targets) in zip(reversed(range(len(batches))), batches, strict=True):
             with self.together.no_sync() if self.together and left else nullcontext():
                 losses = (self.together or self.model)(images, targets)
-                self.scaler.scale(losses.total / len(batches)).backward()
+                share = 1 / len(batches) + 0 * losses.total.detach()  # a loss that is not finite spoils the gradient
+                self.scaler.scale(losses.total * share).backward()
             values.append(torch.stack(losses).detach())
         self.scaler.unscale_(optimizer)
         gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
@@ -51,8 +52,9 @@ class Learner:
         self.scaler.update()
         if self.result is not self.model and number % AVERAGE_EVERY == 0:
             self._average(min(1, AVERAGE_EVERY / (config.average * (number + 1))))
-        mean = torch.stack(values).mean(0)
-        return mean if self.scaler.is_enabled() else mean + 0 * norm  # in fp16, the scaler expects some overflows
+        if self.scaler.is_enabled():  # in fp16, gradients overflow now and then while the scale is being found
+            norm = torch.where(self.scaler.scale(torch.ones_like(norm)) < 1, norm, 0)
+        return torch.stack(values).mean(0) + 0 * norm
 
     @torch.no_grad()
     def _average(self, share: float) -> None:
@@ -75,6 +77,11 @@ def rate_share(config: Config, progress: float) -> float:
     if config.decay == "cosine":
         return rising * (1 + math.cos(math.pi * min(progress, 1))) / 2
     return rising * (1 if progress < 5 / 7 else 0.1)
+
+
+def _distributed(model: FasterRCNN) -> DistributedDataParallel:
+    on_gpus = model.device.type == "cuda" and distributed.is_nccl_available()
+    return DistributedDataParallel(model, process_group=distributed.new_group(backend="nccl") if on_gpus else None)
 
 
 def _optimizer(model: FasterRCNN, processes: int) -> torch.optim.Optimizer:

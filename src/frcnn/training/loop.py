@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 import numpy as np
@@ -37,9 +38,8 @@ class Run:
     ) -> None:
         self.learner, self.state, self.folder, self.team = learner, state, folder, team
         self.config, self.training, plan = learner.model.config, material.training, state.plan
-        self.validation = sorted(
-            material.validation, key=lambda sample: sample.fingerprint
-        )  # any first few are a fair draw
+        # In order of their hashes, so that any first few are a fair draw.
+        self.validation = sorted(material.validation, key=lambda sample: sample.fingerprint)
         self.step_batches = self.config.accumulate * team.size
         self.epoch_steps = math.ceil(batches_per_epoch(self.training, self.config) / self.step_batches)
         steps = plan.steps or math.ceil((plan.epochs or self.config.epochs) * self.epoch_steps)
@@ -58,18 +58,19 @@ class Run:
             self._save()
             budget.first_step = time.monotonic()
             while True:
-                save_due = time.monotonic() + budget.step_seconds - self._last_save > SAVE_EVERY
-                state.progress, stopping, saving = team.most(budget.progress(state.step), stop.is_set(), save_due)
+                unsaved = time.monotonic() + budget.step_seconds - self._last_save
+                mine = budget.progress(state.step), stop.is_set(), unsaved, budget.closing_soon
+                state.progress, stopping, unsaved, closing_soon = team.most(*mine)
                 if state.progress >= 1:
                     break
-                if self._epoch_is_over() and self._sound():
-                    self._validate()
-                    saving = True
-                if saving or stopping:
-                    self._save()
                 if stopping:
-                    say(f'Stopped at step {state.step}. Go on with: frcnn train --resume "{self.folder}"')
-                    raise KeyboardInterrupt
+                    self._stop()
+                validating = self._epoch_is_over() and not closing_soon and self._sound()
+                if unsaved > (SAVE_EVERY / 2 if validating else SAVE_EVERY):  # validation can be long
+                    self._save()
+                if validating:
+                    self._validate()
+                    self._save()
                 self._step(stream)
                 if time.monotonic() - self._last_read > READ_EVERY or self.learner.model.device.type == "cpu":
                     self._read_losses()
@@ -95,11 +96,16 @@ class Run:
         budget.closing_seconds = len(self._subset()) * self._image_seconds + self._save_seconds
 
     def _epoch_is_over(self) -> bool:
-        """Not if it was validated before an interruption, nor if a timed run's last validation is about to come."""
-        state = self.state
-        validated = state.log[-1]["step"] if state.log else 0
-        closing_soon = self.budget.seconds is not None and state.progress > 0.95
-        return state.step % self.epoch_steps == 0 and state.step > validated and not closing_soon
+        """Not if it was already validated before an interruption."""
+        validated = self.state.log[-1]["step"] if self.state.log else 0
+        return self.state.step % self.epoch_steps == 0 and self.state.step > validated
+
+    def _stop(self) -> NoReturn:
+        self._save()
+        if not self.state.log:  # a first epoch can be hours of work
+            self._write_model(self.state.header)
+        say(f'Stopped at step {self.state.step}. Go on with: frcnn train --resume "{self.folder}"')
+        raise KeyboardInterrupt
 
     def _read_losses(self) -> None:
         self._last_read = time.monotonic()
@@ -120,7 +126,7 @@ class Run:
         self._read_losses()
         return self.team.most(self._bad_steps)[0] <= 1
 
-    def _give_up(self) -> None:
+    def _give_up(self) -> NoReturn:
         raise FrcnnError(
             f"Training stopped, because {self._bad_steps} steps in a row were not finite. Any model in {self.folder} "
             "is the last good one. Try --precision fp32, or a lower `rate` with --config."
@@ -158,11 +164,15 @@ class Run:
                 f"{len(self.validation)} validation images, loss {loss:.3f}, {scores.protocol} AP {100 * ap:.1f}, "
                 f"AP50 {100 * ap50:.1f}{' (best)' * improved}"
             )
-        state.log.append(record)
+        state.log.append({name: value for name, value in record.items() if math.isfinite(value)})
         state.losses.clear()
         if improved:
-            self.team.from_leader(lambda: model_file.write_model(model, header, self.folder / model_file.NAME))
+            self._write_model(header)
         self.team.from_leader(lambda: files.write_log(self.folder, state))
+
+    def _write_model(self, header: model_file.Header) -> None:
+        path = self.folder / model_file.NAME
+        self.team.from_leader(lambda: model_file.write_model(self.learner.result, header, path))
 
     def _save(self) -> None:
         self._read_losses()

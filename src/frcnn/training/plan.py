@@ -27,6 +27,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     steps: int | None = None
     seed: int = 0
     init: str = "backbone"
+    classes: list[str] | None = None  # of a torchvision checkpoint in `init`
     backbone: str | None = None
     train_split: str | None = None
     val_split: str | None = None
@@ -58,17 +59,24 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     def read(self) -> "Material":
         dataset = read_dataset(self.data, self.format, unlabelled=self.unlabelled)
         say(describe(dataset, brief=True))
-        return Material(dataset, *choose_splits(dataset, self.train_split, self.val_split))
+        training, validation = choose_splits(dataset, self.train_split, self.val_split)
+        held_out = not self.val_split and set(validation) <= set(choose_splits(dataset, self.train_split, "none")[0])
+        return Material(dataset, training, validation, held_out)
 
 
 class Material(NamedTuple):
     dataset: Dataset
     training: Sequence[Sample]
     validation: Sequence[Sample]
+    held_out: bool  # the validation images were taken from the training split
 
     def unseen_by(self, trained_on: frozenset[str]) -> "Material":
-        """Without validation images that the model learnt from in an earlier run."""
-        return self._replace(validation=[sample for sample in self.validation if sample.fingerprint not in trained_on])
+        """Without validation images that the model learnt from in an earlier run. Held-out ones are trained on."""
+        known = [sample for sample in self.validation if sample.fingerprint in trained_on]
+        if known:
+            say(f"{len(known):,} validation images are left out, because the first model was trained on them.")
+        unseen = [sample for sample in self.validation if sample.fingerprint not in trained_on]
+        return self._replace(training=[*self.training, *(known if self.held_out else [])], validation=unseen)
 
     def digest(self) -> str:
         """Changes if any image, box, class or split does, but not if the folder moves."""

@@ -18,7 +18,6 @@ Result = TypeVar("Result")
 class Team:
     rank: int = 0
     size: int = 1
-    group: Any = None  # on the CPU, so that agreeing never waits for a GPU
 
     @property
     def leads(self) -> bool:
@@ -29,7 +28,7 @@ class Team:
         """Every member's part, in order of rank."""
         parts = [part] * self.size
         if self.size > 1:
-            distributed.all_gather_object(parts, part, self.group)
+            distributed.all_gather_object(parts, part)
         return parts
 
     def most(self, *values: float) -> list[float]:
@@ -37,7 +36,7 @@ class Team:
         if self.size == 1:
             return list(values)
         shared = torch.tensor(values, dtype=torch.float64)
-        distributed.all_reduce(shared, distributed.ReduceOp.MAX, self.group)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
     def from_leader(self, work: Callable[[], Result]) -> Result:
@@ -50,23 +49,21 @@ class Team:
                 outcome[0] = work()
             except (FrcnnError, OSError) as error:
                 outcome[1] = str(error)
-        distributed.broadcast_object_list(outcome, 0, self.group)
+        distributed.broadcast_object_list(outcome, 0)
         if outcome[1]:
             raise FrcnnError(outcome[1])
         return outcome[0]
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Team]:
+def joined() -> Iterator[Team]:
+    """The team agrees through gloo, on the CPU, so that agreeing never waits for a GPU."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team()
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    if not distributed.is_initialized():
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("gloo")
     try:
-        yield Team(distributed.get_rank(), distributed.get_world_size(), distributed.new_group(backend="gloo"))
+        yield Team(distributed.get_rank(), distributed.get_world_size())
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error):  # gloo raises no kind of its own
             raise

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 
 from frcnn.data.dataset import Sample
-from frcnn.data.images import read_image
 from frcnn.detector import METRIC_FLOOR, Detections
 from frcnn.evaluation import Scores, best_threshold, score
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.prefetch import prefetched
-from frcnn.training.batches import as_target, as_tensor
+from frcnn.training.batches import as_target, as_tensor, read_or_blank
 from frcnn.training.team import Team
 
 COST = 0.4  # of validating an image, as a share of training on one
@@ -27,10 +26,10 @@ class Verdict(NamedTuple):
 def validate(model: FasterRCNN, truth: Sequence[Sample], team: Team) -> Verdict:
     """Each member of the team takes its share of the images, and all get the same verdict."""
     model.eval()
-    mine, results = truth[team.rank :: team.size], []
-    for sample, image in zip(mine, prefetched(lambda sample: as_tensor(read_image(sample.image)), mine), strict=True):
+    results = []
+    for sample, image in prefetched(read_or_blank, truth[team.rank :: team.size]):
         torch.manual_seed(0)  # the loss samples anchors and RoIs; one draw for all epochs makes them comparable
-        losses, (objects,) = model.assess([image], [as_target(sample, sample.boxes)], METRIC_FLOOR)
+        losses, (objects,) = model.assess([as_tensor(image)], [as_target(sample, sample.boxes)], METRIC_FLOOR)
         found = Detections.of(objects, model.classes, (sample.width, sample.height), sample.image)
         results.append((found.as_sample(sample.image), losses.total.item()))
     shares = team.gather(results)

@@ -34,6 +34,10 @@ def pretrained_model(config: Config, classes: Sequence[str], file: Path | None =
     network = _network(config.backbone, pretrained=True, file=file)
     config = config.changed({name: network.pretrained_cfg[name] for name in ("mean", "std")})
     model = FasterRCNN(config, classes, network)
+    if file:  # timm passes over missing tensors, which would leave a random trunk
+        needed = {f"{name}.weight" for name, layer in model.trunk.body.named_modules() if layer in model.trunk.convs}
+        if not needed <= timm.models.load_state_dict(str(file)).keys():
+            raise FrcnnError(f"{file} does not hold weights for {config.backbone}, under timm's names for its layers.")
     if config.backbone.startswith("vgg") and [layer.weight.shape for layer in model.head.hidden] == VGG_HEAD:
         for ours, theirs in zip(model.head.hidden, (network.pre_logits.fc1, network.pre_logits.fc2), strict=True):
             weight = theirs.weight.permute(0, 2, 3, 1).flatten(1)  # timm stores fc6 and fc7 as convolutions

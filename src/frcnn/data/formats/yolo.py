@@ -183,18 +183,18 @@ def write(output: Output) -> None:
     dataset = output.dataset
     homes = _write_config(output) if output.with_images else {}
     stems = output.label_stems()
-    names = "".join(f"{name}\n" for name in dataset.classes)
+    numbers: dict[Path, list[int]] = {}
     for sample in dataset.samples:
-        place = stems[sample.image]
+        place, listed_in = stems[sample.image], Path("classes.txt")
         if output.with_images:
             output.files[f"images/{homes[sample.image]}/{output.names[sample.image]}"] = sample.image
             place = f"labels/{homes[sample.image]}/{place}"
         else:
-            output.files[Path(place).with_name("classes.txt").as_posix()] = names
-        output.files[f"{place}.txt"] = _rows(sample)
-    if output.with_images:
-        output.files["classes.txt"] = names
-    elif len(dataset.splits) > 1:
+            listed_in = Path(place).with_name("classes.txt")
+        if listed_in not in numbers:
+            numbers[listed_in] = _write_classes(output, listed_in)
+        output.files[f"{place}.txt"] = _rows(sample, numbers[listed_in])
+    if not output.with_images and len(dataset.splits) > 1:
         output.losses.append("YOLO labels without their images hold no splits.")
     output.lose("difficult", "YOLO has no difficult flag: {} difficult boxes become ordinary ones.")
     output.lose("crowd", "YOLO has no crowd flag: {} crowd boxes become ordinary ones.")
@@ -202,10 +202,20 @@ def write(output: Output) -> None:
     output.lose("scores", "YOLO holds no scores: those of {} boxes are left out.")
 
 
-def _rows(sample: Sample) -> str:
+def _write_classes(output: Output, place: Path) -> list[int]:
+    """Each class's number. A list that already lies among the photos keeps its order, since other labels rely on it."""
+    existing = output.folder / place
+    listed = read_lines(existing) if not output.with_images and existing.is_file() else []
+    names = listed + [name for name in output.dataset.classes if name not in listed]
+    if names != listed or not listed:
+        output.files[place.as_posix()] = "".join(f"{name}\n" for name in names)
+    return [names.index(name) for name in output.dataset.classes]
+
+
+def _rows(sample: Sample, numbers: list[int]) -> str:
     corners = (sample.boxes / ([sample.width, sample.height] * 2)).tolist()
     return "".join(
-        f"{label} {(x1 + x2) / 2:.8f} {(y1 + y2) / 2:.8f} {x2 - x1:.8f} {y2 - y1:.8f}\n"
+        f"{numbers[label]} {(x1 + x2) / 2:.8f} {(y1 + y2) / 2:.8f} {x2 - x1:.8f} {y2 - y1:.8f}\n"
         for label, (x1, y1, x2, y2) in zip(sample.labels.tolist(), corners, strict=True)
     )
 
