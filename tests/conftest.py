@@ -1,8 +1,13 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+
+from frcnn.cli import main
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, one to a core
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 60, 220)}
 
@@ -14,6 +19,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no ../shared/data")
     return folder
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and gives its exit code, output and messages."""
+
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +83,27 @@ def tiny(tmp_path_factory):
         "rate": 0.003,
     }
     return {"preset": "fast", "backbone": weights, "config": config, "device": "cpu", "precision": "fp32"}
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    """The `voc` model. Tests that need it skip where its transformer cannot be downloaded."""
+    import frcnn
+
+    try:
+        return frcnn.load("voc", "cpu", "fp32")
+    except frcnn.FrcnnError as error:
+        if "Could not download" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def small():
+    """For any preset, settings that make it quick."""
+    sizes = {"short_side": 64, "long_side": 128, "head_widths": [16], "roi_samples": 16, "test_proposals": [50, 10]}
+    vit = {"backbone": "test_resnet", "transformer": "test_vit", "transformer_blocks": [1, 2], "transformer_tokens": 48}
+    return lambda preset: sizes | (vit if preset == "balanced" else {})
 
 
 @pytest.fixture(scope="session")

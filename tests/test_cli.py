@@ -8,17 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from frcnn.cli import main
 from frcnn.data import read_dataset
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        code = main([str(argument) for argument in arguments])
-        return code, *capsys.readouterr()
-
-    return run
 
 
 def contents(folder):
@@ -35,13 +25,13 @@ def test_commands_that_need_no_model_do_not_import_torch(arguments, shapes):
     assert "argparse" in done.stderr and "torch" not in done.stderr
 
 
-def test_demo(run, tiny, monkeypatch):
-    monkeypatch.setattr("frcnn.cli.commands.DEMO_RUN", tiny | {"steps": 2})
+def test_demo(run, tiny, bundled, monkeypatch):
+    monkeypatch.setattr("frcnn.cli.demo.RUN", tiny | {"steps": 2})
     code, out, _ = run("demo")
-    assert code == 0 and "COCO on 20 images" in out and "frcnn train my-photos/" in out
-    assert len(list(Path("runs/demo-1/found").glob("*.jpg"))) == 20
+    assert code == 0 and "It found: person." in out and "on 20 images" in out and "frcnn train my-photos/" in out
+    assert len(list(Path("runs/demo-1/found").glob("*.jpg"))) == 20 and Path("runs/demo-1/run/report.html").exists()
     dataset = read_dataset("runs/demo-1/shapes")
-    assert (dataset.classes, len(dataset.samples), dataset.problems) == (["disc", "square", "triangle"], 160, [])
+    assert (dataset.classes, len(dataset.samples), dataset.problems) == (["disc", "square", "triangle"], 132, [])
 
 
 def test_check(run, shapes):
@@ -74,6 +64,16 @@ def test_predict_draws_each_image_under_its_own_name_and_goes_on_past_a_bad_one(
     for record, folder in zip(json.loads(out), "ab", strict=True):
         assert {found["name"] for found in record["detections"]} == {"blue", "red"}
         assert not np.array_equal(Image.open(record["image"]), Image.open(f"out/{folder}/same.png"))
+
+
+def test_predict_takes_patterns_and_keeps_only_what_is_asked(run, trained, shapes):
+    def names(*options):
+        code, out, _ = run("predict", shapes / "**" / "4[01].png", "--model", trained, "--json", *options)
+        assert code == 0
+        return [[found["name"] for found in record["detections"]] for record in json.loads(out)]
+
+    assert names("--only", "red") == [["red"], ["red"]]
+    assert len(names("--score", 0)[0]) > len(names("--score", 0, "--agnostic")[0]) > 2
 
 
 @pytest.mark.parametrize("to", ["coco", "voc", "yolo"])
@@ -151,6 +151,14 @@ def test_nothing_is_written_inside_a_dataset_even_from_within_it(run, shapes, mo
         ("predict unlabelled --model cut.pth", "cut.pth is damaged"),
         ("predict nowhere.jpg --model RUN", "nowhere.jpg does not exist"),
         ("predict unlabelled --model RUN --score 50", "between 0 and 1"),
+        ("predict unlabelled --model RUN --tile 5", "at least 32 pixels"),
+        ("predict unlabelled --model RUN --only green", "classes, which are: blue, red"),
+        ("predict unlabelled --model cut.onnx", "cut.onnx is damaged"),
+        ("export RUN --out a.onnx --int8", "--int8 needs --data"),
+        ("export RUN --out cut.onnx", "--overwrite"),
+        ("export RUN --out cut.pth --overwrite", "must end in .onnx"),
+        ("explain typo.toml --model RUN --out a.html", "typo.toml is not an image"),
+        ("explain unlabelled/40.png --model RUN --out a.html --data TRAIN", "not one of the labelled images"),
         ("predict unlabelled --model RUN --device cuda:9", "no device 'cuda:9'"),
         ("predict unlabelled --model RUN --out typo.toml", "typo.toml"),
     ],
@@ -160,9 +168,11 @@ def test_bad_input_gets_one_clear_message(run, shapes, trained, command, message
     shutil.copy(shapes / "test" / "40.png", "unlabelled")
     Path("typo.toml").write_text("raet = 0.1")
     shutil.copy(trained / "model.safetensors", "other.safetensors")
-    for name in "cut.safetensors", "cut.pth":
+    for name in "cut.safetensors", "cut.pth", "cut.onnx":
         Path(name).write_bytes((trained / "model.safetensors").read_bytes()[:50_000])
-    code, out, err = run(*({"DATA": shapes, "RUN": trained}.get(word, word) for word in command.split()))
+    code, out, err = run(
+        *({"DATA": shapes, "RUN": trained, "TRAIN": shapes / "train"}.get(word, word) for word in command.split())
+    )
     assert (code, out, err.count("frcnn: ")) == (1, "", 1)
     assert message in err.partition("frcnn: ")[2]
     assert not list(Path().glob("runs/*"))

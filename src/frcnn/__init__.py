@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from frcnn.errors import FrcnnError
 
 if TYPE_CHECKING:
-    from frcnn.api import build, evaluate, load, train
-    from frcnn.detector import Detections, Detector
+    from frcnn.api import build, evaluate, explain, export, load, train
+    from frcnn.detections import Detections
+    from frcnn.detector import Detector
     from frcnn.model.records import Objects
 
-__all__ = ["Detections", "Detector", "FrcnnError", "Objects", "build", "evaluate", "load", "train"]
-_HOMES = {"Detections": "detector", "Detector": "detector", "Objects": "model.records"}
+__all__ = ["Detections", "Detector", "FrcnnError", "Objects", "build", "evaluate", "explain", "export", "load", "train"]
+_HOMES = {"Detections": "detections", "Detector": "detector", "Objects": "model.records"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,11 +8,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from frcnn import presets
+from frcnn import deploy, presets
 from frcnn.config import read_settings
 from frcnn.data import read_dataset
+from frcnn.data.images import inspect_image, read_image
 from frcnn.errors import FrcnnError
-from frcnn.terminal import say, tracked
+from frcnn.outputs import refuse_existing
+from frcnn.presets import BUNDLED
+from frcnn.terminal import say
 from frcnn.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -20,17 +23,28 @@ if TYPE_CHECKING:
     from frcnn.evaluation import Metric, Scores
     from frcnn.model.faster_rcnn import FasterRCNN
 
+    Model = Detector | str | Path
+
 Settings = Mapping[str, Any] | str | Path
 
 
 def load(
-    model: str | Path = "coco", device: str = "auto", precision: str = "auto", classes: Sequence[str] | None = None
+    model: str | Path = BUNDLED, device: str = "auto", precision: str = "auto", classes: Sequence[str] | None = None
 ) -> Detector:
-    """Open a run folder, a model file, a torchvision checkpoint (whose `classes` may be named) or "coco"."""
+    """Open a run folder, a model or ONNX file, a torchvision checkpoint (whose `classes` may be named), voc or coco."""
     from frcnn.detector import Detector
     from frcnn.hardware import place
     from frcnn.weights.loading import open_model
 
+    if (path := Path(model).expanduser()).suffix.lower() == ".onnx" and path.is_file():
+        if device not in ("auto", "cpu") or precision not in ("auto", "fp32") or classes:
+            raise FrcnnError(
+                f"{path} runs on the CPU, in the precision and with the classes that it was exported with."
+            )
+        deploy.require("onnxruntime")
+        from frcnn.deploy.runtime import OnnxModel
+
+        return Detector(exported := OnnxModel(path), exported.seen)
     network, seen = open_model(model, classes)
     return Detector(place(network, device, precision), seen)
 
@@ -63,8 +77,8 @@ def train(
 ) -> Detector:
     """Train on a dataset, or resume a run, and return its best detector.
 
-    The arguments are those of `frcnn train`. Among the `options` are preset; minutes, epochs or steps; seed; init;
-    backbone; train_split and val_split; device and precision.
+    The arguments are those of `frcnn train`. Among the `options` are preset; minutes, epochs or steps; schedule; seed;
+    init; backbone; train_split and val_split; device and precision.
     """
     began = time.monotonic()
     out, resume = (Path(path).expanduser() if path else None for path in (out, resume))
@@ -100,26 +114,85 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def evaluate(
-    detector: Detector | str | Path,
+    detector: Model,
     data: str | Path,
     split: str | None = None,
     metric: Metric = "coco",
     *,
-    format: str | None = None,
-    unlabelled: str | None = None,
+    report: str | Path | None = None,
+    overwrite: bool = False,
+    **reading: Any,
 ) -> Scores:
-    """Score a detector on a split: by default its own validation images, and never those that it trained on."""
-    from frcnn.evaluation import score
-    from frcnn.evaluation.fairness import images_to_score, in_classes
+    """Score a detector on a split: by default its own validation images, and never those that it trained on.
 
-    dataset = read_dataset(Path(data), format, unlabelled=unlabelled)
-    detector = load(detector) if isinstance(detector, str | Path) else detector
-    truth = images_to_score(dataset, split, detector.seen.training, detector.seen.validation)
-    if known := sum(sample.fingerprint in detector.seen.training for sample in truth):
-        say(f"The model was trained on {known:,} of these {len(truth):,} images, so its score here flatters it.")
-    if unknown := [name for name in dataset.classes if name not in detector.classes]:
-        if unknown == dataset.classes:
-            raise FrcnnError(f"The model knows none of the classes in {data}. It has: {', '.join(detector.classes)}.")
-        say(f"The model does not know these classes, so they score 0: {', '.join(unknown)}")
-    found = in_classes(tracked(detector.predict_samples(truth), len(truth)), detector.classes, dataset.classes)
-    return score(truth, found, dataset.classes, metric, detector.model.config.max_detections)
+    `report` is an HTML file to write. `reading` may give the dataset's `format`, and what `unlabelled` images are.
+    """
+    refuse_existing([Path(report)] if report else [], overwrite)
+    dataset = read_dataset(Path(data), **reading)
+    from frcnn.evaluation.examining import reviewed
+    from frcnn.views.report import write_report
+
+    review = reviewed(_opened(detector), dataset, split, metric)
+    if report:
+        write_report(Path(report), dataset.root.resolve().name + (f": {split}" if split else ""), review)
+    return review.scores
+
+
+def explain(
+    detector: Model,
+    image: str | Path,
+    out: str | Path,
+    data: str | Path | None = None,
+    *,
+    overwrite: bool = False,
+    **reading: Any,
+) -> None:
+    """Write an HTML page of each stage that leads to an image's detections. Its labels may be found in `data`."""
+    image, out = Path(image), Path(out)
+    _refuse_to_replace(out, ".html", overwrite)
+    pixels, fingerprint = read_image(image), inspect_image(image).fingerprint
+    from frcnn.evaluation.fairness import in_classes
+    from frcnn.views.explain import write_explanation
+
+    detector, truth = _opened(detector), None
+    if data:
+        dataset = read_dataset(Path(data), **reading)
+        if not (same := [sample for sample in dataset.samples if sample.fingerprint == fingerprint]):
+            raise FrcnnError(f"{image} is not one of the labelled images in {data}.")
+        truth = in_classes(same[0], dataset.classes, detector.classes)
+        if unknown := {dataset.classes[label] for label in same[0].labels[truth.labels < 0]}:
+            say(f"The model does not know these classes, so they are left out: {', '.join(sorted(unknown))}")
+        truth = truth.where(truth.labels >= 0)
+    write_explanation(out, detector.network, image, pixels, truth)
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    *,
+    int8: bool = False,
+    data: str | Path | None = None,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> None:
+    """Write a model as one ONNX file. With `data`, both are scored; `int8` also calibrates on it."""
+    _refuse_to_replace(out := Path(out), ".onnx", overwrite)
+    if int8 and not data:
+        raise FrcnnError("--int8 needs --data, with images like those that the model will see.")
+    deploy.require("onnx", "onnxscript", "onnxruntime")
+    dataset = read_dataset(Path(data), **reading) if data else None
+    from frcnn.deploy.exporting import write_export
+
+    write_export(load(model, "cpu", "fp32", classes), out, dataset, split, int8)
+
+
+def _opened(model: Model) -> Detector:
+    return load(model) if isinstance(model, str | Path) else model
+
+
+def _refuse_to_replace(out: Path, suffix: str, overwrite: bool) -> None:
+    if out.suffix.lower() != suffix:  # nor, then, is it one of the inputs
+        raise FrcnnError(f"The file to write must end in {suffix}, and {out} does not.")
+    refuse_existing([out], overwrite)

@@ -21,6 +21,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # Input
     short_side: Pixels = 600
     long_side: Pixels = 1000  # at most; it wins over short_side
+    tile: Annotated[int, msgspec.Meta(ge=0, le=65_536)] = 0  # px: train on crops, and predict in tiles, of this side
     antialias: bool = False
     pad_to: Count = 1  # a batch's height and width are multiples of this
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -34,6 +35,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pyramid_width: Width = 0  # 0: no pyramid
     pyramid_norm: bool = False  # group norm
     pyramid_top: bool = False  # one more, subsampled level, for the RPN only
+    transformer: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]*$")] = ""  # a frozen ViT from timm, beside the trunk
+    transformer_blocks: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)] = (9, 12)  # whose tokens are read
+    transformer_tokens: Annotated[int, msgspec.Meta(ge=32, le=8192)] = 768  # about this many patches cover an image
 
     # Region proposal network
     anchor_sizes: tuple[Positives, ...] = ((128, 256, 512),)  # for each level
@@ -64,13 +68,15 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pool_canonical_side: Positive = 224  # a RoI of this side is pooled from the stride-16 level
     head_convs: Few = 0
     head_widths: tuple[Width, ...] = (4096, 4096)
+    head_norm: bool = False  # centre each pooled RoI, and normalise the hidden layers
     dropout: Fraction = 0.5
     box_per_class: bool = True
     box_loss: Literal["smooth_l1", "giou"] = "smooth_l1"
     box_beta: Positive = 1  # where smooth L1 turns from square to straight
-    iou_aware: bool = False  # a class's score learns how well the refined box fits
 
     # Detections
+    head_passes: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1  # each later one looks at the last one's refined box
+    objectness_power: Fraction = 0  # scores are multiplied by the RPN's, to this power
     min_score: Fraction = 0.05
     nms: Fraction = 0.3
     max_detections: Count = 100
@@ -79,11 +85,14 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # Training
     fit_to_data: bool = False  # choose the image size, anchors, caps, epochs and threshold from the data
     epochs: Count = 14  # when no length is given
+    steps: Count | None = None  # instead of `epochs`
     batch_size: Count = 1
     accumulate: Count = 1  # batches a step
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"  # muon: for the new hidden layers, and AdamW for the rest
     rate: Positive = 0.001
     trunk_rate: Positive = 1  # as a multiple of `rate`
+    bias_rate: Positive = 1  # likewise
+    muon_rate: Positive = 4  # likewise
     weight_decay: Fraction = 0.0005
     warmup: Fraction = 0  # the share of the run over which the rate rises
     decay: Literal["step", "cosine"] = "step"  # step: ×0.1 at 5/7 of the run
@@ -102,6 +111,21 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("with `pyramid_norm`, `pyramid_width` must be a multiple of 16")
         if not self.rpn_width or not all(self.head_widths):
             raise ValueError("`rpn_width` and `head_widths` must be above 0")
+        if self.transformer and (self.strides != (8, 16, 32) or self.pad_to % 32 or self.pyramid_top):
+            raise ValueError("a `transformer` needs `strides` of 8, 16 and 32, a `pad_to` of 32 and no `pyramid_top`")
+        if (self.head_passes > 1 and self.box_per_class) or (self.transformer and not self.head_widths):
+            raise ValueError("`head_passes` cannot go with `box_per_class`, and a `transformer` needs `head_widths`")
+        if 0 < self.tile < 32:
+            raise ValueError("`tile` must be 0, or at least 32")
+
+    @property
+    def trunk_strides(self) -> tuple[int, ...]:
+        """Beside a transformer, the convolutional trunk gives only the finest map."""
+        return self.strides[:1] if self.transformer else self.strides
+
+    @property
+    def score_threshold(self) -> float:
+        return 0.5 if self.threshold is None else self.threshold
 
     def changed(self, changes: Mapping[str, Any], source: object = "settings") -> "Config":
         """A checked copy with some settings replaced. `source` names where they came from, for the error."""

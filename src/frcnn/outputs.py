@@ -3,11 +3,14 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from frcnn.errors import FrcnnError
+
+REPORT = "report.html"
 
 
 def output_folder(out: str | Path | None, command: str, inputs: Iterable[Path] = ()) -> Path:
@@ -28,6 +31,17 @@ def output_folder(out: str | Path | None, command: str, inputs: Iterable[Path] =
     return folder
 
 
+@contextmanager
+def output_folder_if_used(out: str | Path | None, command: str, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """A new folder is removed again if nothing was written to it."""
+    folder = output_folder(out, command, inputs)
+    try:
+        yield folder
+    finally:
+        if out is None and not any(folder.iterdir()):
+            folder.rmdir()
+
+
 def refuse_existing(paths: Iterable[Path], overwrite: bool, hint: str = "") -> None:
     for path in () if overwrite else paths:
         if path.exists():
@@ -38,6 +52,7 @@ def write_safely(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Write a draft, which then replaces `path` in one step. A crash or a full disk leaves the old file whole."""
     draft = path.with_name(f".{path.name}.draft")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             write(file)
             file.flush()

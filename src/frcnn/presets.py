@@ -7,6 +7,8 @@ from frcnn.errors import FrcnnError
 
 VGG16 = Config()
 
+VGG16_PAPER = Config(rpn_width=512, roi_samples=128, roi_negative_iou=(0, 0.5), batch_size=2, bias_rate=2, steps=70_000)
+
 RESNET50_FPN = Config(
     short_side=800,
     long_side=1333,
@@ -72,31 +74,38 @@ FAST = Config(
     roi_jitter=4,
     pooling="align",
     pool_canonical_side=112,
-    head_widths=(512, 512),
+    head_widths=(256, 256),
+    head_norm=True,
     dropout=0,
     box_per_class=False,
     box_loss="giou",
     nms=0.5,
     fit_to_data=True,
     batch_size=2,
-    optimizer="adamw",
+    optimizer="muon",
     rate=0.001,
     trunk_rate=0.5,
     weight_decay=0.05,
     warmup=0.05,
     decay="cosine",
     max_gradient=5,
+    average=0.1,
     zoom=(0.8, 1.2),
 )
 
+BALANCED = replace(FAST, transformer="vit_small_patch14_dinov2.lvd142m", head_passes=2, objectness_power=0.3)
+
 PRESETS = {
+    "balanced": BALANCED,
     "fast": FAST,
     "vgg16": VGG16,
+    "vgg16-paper": VGG16_PAPER,
     "resnet50-fpn": RESNET50_FPN,
     "resnet50-fpn-v2": RESNET50_FPN_V2,
     "mobilenet-fpn": MOBILENET_FPN,
 }
-DEFAULT = "fast"
+DEFAULT = "balanced"
+BUNDLED = "voc"  # the model inside the package
 
 
 def preset_config(name: str) -> Config:

@@ -53,9 +53,10 @@ def progress_bar() -> Iterator[Callable[[float, float, str], None]]:
 
 
 def tracked(items: Iterable[Item], total: int) -> Iterator[Item]:
-    """The items, one for each image, with a progress bar."""
+    """The items, one for each image, with a progress bar. The total may be a guess, or 0 where there is none."""
     began = time.monotonic()
     with progress_bar() as show:
         for done, item in enumerate(items, 1):
             yield item
-            show(done / total, (time.monotonic() - began) * (total / done - 1), f"{done:,} of {total:,} images")
+            most = max(total, done)
+            show(done / most, (time.monotonic() - began) * (most / done - 1), f"{done:,} of {most:,} images")

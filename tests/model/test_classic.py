@@ -17,7 +17,8 @@ from frcnn.model.records import Features, Proposals, Sampled
 from frcnn.model.rpn import RPN
 from frcnn.model.sampling import label
 from frcnn.presets import VGG16
-from frcnn.training.learner import Learner, rate_share
+from frcnn.training.learner import Learner
+from frcnn.training.schedule import rate_share
 
 SLIM = VGG16.changed({"head_widths": (8,), "dropout": 0})
 
@@ -193,7 +194,7 @@ def test_the_heads_losses_send_no_gradient_through_the_proposals():
 
 
 def test_optimiser_and_new_layers(model):
-    optimizer = Learner(model).optimizer
+    (optimizer,) = Learner(model).optimizer.parts
     assert isinstance(optimizer, torch.optim.SGD)
     assert {(g["peak"], g["momentum"], g["weight_decay"]) for g in optimizer.param_groups} == {
         (0.001, 0.9, 0.0005),
@@ -205,13 +206,25 @@ def test_optimiser_and_new_layers(model):
     assert not any(layer.bias.any() for layer in new)
 
 
+def test_the_papers_biases_learn_twice_as_fast():
+    model = frcnn.build("vgg16-paper", pretrained=False, config={"head_widths": [8]})
+    rates = {(weight.ndim, g["peak"]) for g in Learner(model).optimizer.parts[0].param_groups for weight in g["params"]}
+    assert rates == {(1, 0.002), (2, 0.001), (4, 0.001)}
+    assert model.rpn.convs[0].weight.shape == (512, 512, 3, 3)
+
+
+def detected(head, rois):
+    (verdicts,) = head.judge(blank_features(), [Proposals(rois, rois[:, 0])], [(640, 960)])
+    return head.select(verdicts, VGG16.min_score)
+
+
 def test_detections_score_above_5_percent_and_are_thinned_for_each_class():
     rois = torch.tensor([[0.0, 0, 100, 100], [0, 0, 100, 31], [0, 71, 100, 100]])  # IoU with the first: 0.31, 0.29
     scores = torch.tensor([[0.06, 0.9, 0.04], [0.1, 0.7, 0.2], [0.4, 0.59, 0.01]])
     deltas = torch.zeros(3, 3, 4)
     deltas[1, 2] = torch.tensor([1, 0, 0, 5 * math.log(1 / 31)])
     head = answering(Head(4, 2, SLIM), scores.log(), deltas)
-    (found,) = head.detect(blank_features(), [Proposals(rois, rois[:, 0])], [(640, 960)], VGG16.min_score)
+    found = detected(head, rois)
     assert found.boxes.round().tolist() == [[0, 0, 100, 100], [0, 71, 100, 100], [10, 15, 110, 16]]
     assert found.labels.tolist() == [0, 0, 1]
     assert found.scores.tolist() == pytest.approx([0.9, 0.59, 0.2])
@@ -220,5 +233,5 @@ def test_detections_score_above_5_percent_and_are_thinned_for_each_class():
 def test_the_best_100_detections_are_kept():
     rois = torch.arange(150.0)[:, None] * torch.tensor([6, 0, 6, 0]) + torch.tensor([0, 0, 5, 5])
     head = answering(Head(4, 1, SLIM), torch.arange(150.0)[:, None] * torch.tensor([0, 0.01]), torch.zeros(150, 2, 4))
-    (found,) = head.detect(blank_features(), [Proposals(rois, rois[:, 0])], [(640, 960)], 0.05)
+    found = detected(head, rois)
     assert torch.equal(found.boxes, rois[50:].flip(0))

@@ -10,17 +10,16 @@ from frcnn.model.rpn import RPN
 
 NOTHING = Objects(torch.zeros(0, 4), torch.zeros(0, dtype=torch.long))
 ONE = Objects(torch.tensor([[10.0, 10, 50, 40]]), torch.tensor([1]))
-SMALL = {"short_side": 64, "long_side": 128, "head_widths": [16], "roi_samples": 16, "test_proposals": [50, 10]}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 @pytest.mark.parametrize("preset", presets.PRESETS)
 @pytest.mark.parametrize("device", DEVICES)
-def test_every_preset_learns_from_and_detects_in_mixed_batches(preset, device):
+def test_every_preset_learns_from_and_detects_in_mixed_batches(preset, device, small):
     torch.manual_seed(0)
-    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=SMALL)
+    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset))
     images = [torch.rand(3, 60, 90), torch.randint(256, (3, 200, 70), dtype=torch.uint8), torch.rand(3, 1, 500)]
-    for precision in "fp32", "bf16", *(["fp16"] if preset == "fast" else []):
+    for precision in "fp32", "bf16", *(["fp16"] if preset == "balanced" else []):
         hardware.place(model, device, precision).train().zero_grad()
         losses = model.losses(images, [ONE, NOTHING, NOTHING])
         losses.total.backward()

@@ -23,12 +23,19 @@ def images(size, *kinds, count=50):
         (images((4000, 3000), (1, 2000, 2000)), 320),  # large objects need few pixels
         (images((1280, 1280), (1, 64, 64)), 640),  # 64 px becomes 32
         (images((1280, 1280), (1, 64, 64), (30, 400, 400)), 640),  # however rare their class
-        (images((4000, 4000), (1, 8, 8)), 960),  # within the bound on memory
+        (images((2000, 2000), (1, 50, 50)), 960),  # within the bound on memory
         (images((64, 64), (1, 8, 8)), 128),  # tiny photos hold no more detail
     ],
 )
 def test_image_size_follows_the_small_objects(samples, short_side):
     assert fitted(FAST, samples)["short_side"] == short_side
+
+
+@pytest.mark.parametrize(("side", "tile"), [(8, 256), (32, 512), (64, 1024), (128, 0)])
+def test_crops_are_taken_where_objects_would_shrink_to_a_few_pixels(side, tile):
+    chosen = fitted(FAST, images((6000, 4000), (20, side, side)))
+    assert chosen["tile"] == tile
+    assert not tile or chosen["anchor_sizes"][0][0] == side * chosen["short_side"] / tile
 
 
 def test_a_stray_label_does_not_set_the_image_size():
@@ -60,5 +67,6 @@ def test_the_users_settings_win_and_the_rest_are_printed(shapes, tiny, capsys):
 def test_the_stored_threshold_is_the_best_on_validation(trained, shapes):
     detector = frcnn.load(trained, "cpu", "fp32")
     truth = [sample for sample in read_dataset(shapes).samples if sample.fingerprint in detector.seen.validation]
-    assert detector.threshold == pytest.approx(best_threshold(truth, list(detector.predict_samples(truth))), abs=0.001)
+    found = [detector.predict(sample.image, score=0.001).as_sample(sample.image) for sample in truth]
+    assert detector.threshold == pytest.approx(best_threshold(truth, found), abs=0.001)
     assert detector.threshold != 0.5

@@ -148,7 +148,7 @@ def test_finished_missing_and_damaged_runs(trained, capsys):
         frcnn.train(resume="run")
 
 
-@pytest.mark.parametrize("name", files.FILES)
+@pytest.mark.parametrize("name", [files.STATE, files.METRICS, "model.safetensors"])
 def test_a_full_disk_leaves_the_earlier_files_whole(interrupted, left_alone, monkeypatch, name):
     before, sync = Path("run", name).read_bytes(), os.fsync
 
@@ -166,7 +166,7 @@ def test_a_full_disk_leaves_the_earlier_files_whole(interrupted, left_alone, mon
     assert outcome("run") == left_alone
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "muon"])
 @pytest.mark.parametrize("fault", ["loss", "gradient"])
 def test_a_step_that_is_not_finite_is_skipped_and_its_images_named(shapes, tiny, monkeypatch, capsys, optimizer, fault):
     step = Learner.step

@@ -12,7 +12,8 @@ from frcnn import FrcnnError, presets
 from frcnn.data import read_dataset
 from frcnn.training.batches import batches
 from frcnn.training.budget import Budget
-from frcnn.training.learner import Learner, rate_share
+from frcnn.training.learner import Learner
+from frcnn.training.schedule import rate_share
 from frcnn.weights.loading import adapted
 
 
@@ -69,6 +70,13 @@ def test_augmented_boxes_stay_on_their_objects_and_an_epoch_has_each_image_once(
                 rows, columns = np.nonzero(image[2 if label == 0 else 0].numpy() > 185)
                 assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(box, abs=1.5)
     assert sorted(sample.image for sample in seen) == sorted(sample.image for sample in samples)
+
+
+def test_an_echo_brings_in_new_images_slowly_and_leaves_none_out(shapes):
+    stream = batches(read_dataset(shapes).splits["train"], presets.FAST.changed({"short_side": 32}), seed=0, echo=3)
+    drawn = [next(stream).samples for _ in range(80)]
+    assert [len({s for batch in drawn[:n] for s in batch}) for n in (3, 30, 60)] == [2, 20, 40]
+    assert len({s for batch in drawn[60:] for s in batch}) == 40
 
 
 def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):

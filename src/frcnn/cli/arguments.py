@@ -7,7 +7,7 @@ from typing import Any
 from frcnn import presets
 
 WRITTEN_FORMATS = ("coco", "voc", "yolo")
-MODEL = "a run folder, a .safetensors file, a torchvision Faster R-CNN .pth file, or coco"
+MODEL = "a run folder, a .safetensors, .onnx or torchvision Faster R-CNN .pth file, voc or coco"
 
 
 def parser() -> ArgumentParser:
@@ -17,7 +17,7 @@ def parser() -> ArgumentParser:
     def command(name: str, purpose: str) -> ArgumentParser:
         return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
 
-    demo = command("demo", "train, score and draw on a generated dataset, in under two minutes")
+    demo = command("demo", "detect objects in a photo, then train a detector on generated shapes")
     _output(demo)
 
     check = command("check", "show what a dataset holds, and what is wrong with it")
@@ -40,12 +40,13 @@ def parser() -> ArgumentParser:
     length.add_argument("--minutes", type=float, metavar="M", help="finish within this time, validation included")
     length.add_argument("--epochs", type=float, metavar="E", help="passes over the training images")
     length.add_argument("--steps", type=int, metavar="S", help="batches to learn from")
+    train.add_argument("--schedule", choices=("joint", "alternating"), help="default: joint")
     train.add_argument("--batch-size", type=int, metavar="B", help="images a batch")
     train.add_argument("--accumulate", type=int, metavar="N", help="batches a step, for want of memory")
     train.add_argument("--no-flip", dest="flip", action="store_const", const=False, help="for classes with a direction")
     train.add_argument("--tensorboard", action="store_const", const=True, help="also log to RUN/tensorboard")
     train.add_argument("--seed", type=int, metavar="N", help="default: 0")
-    train.add_argument("--init", metavar="MODEL", help=f"start from backbone (default), {MODEL}")
+    train.add_argument("--init", metavar="MODEL", help="start from a model, or from backbone: the trunk alone")
     _classes(train)
     train.add_argument("--backbone", metavar="NAME", help="another trunk: a timm name, or a file of weights")
     train.add_argument("--train-split", metavar="S", help="default: train, or everything when there are no splits")
@@ -62,32 +63,65 @@ def parser() -> ArgumentParser:
     evaluate = command("eval", "score a model on a dataset")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL)
     _data(evaluate)
-    evaluate.add_argument("--split", metavar="S", help="default: the model's own validation images")
+    _split(evaluate)
     evaluate.add_argument("--metric", default="coco", choices=("coco", "voc07", "voc12"), help="default: coco")
     _model_options(evaluate)
 
-    predict = command("predict", "find objects in images")
-    predict.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="an image, or a folder of them")
-    predict.add_argument("--model", default="coco", help=f"{MODEL} (default)")
+    predict = command("predict", "find objects in images and videos")
+    predict.add_argument("sources", nargs="+", metavar="SOURCE", help="a file, a folder, a pattern or camera:0")
+    _default_model(predict)
     predict.add_argument("--score", type=float, metavar="T", help="keep scores above this (default: the model's own)")
+    predict.add_argument("--tile", type=int, metavar="PX", help="look at large images in parts of this side; 0: whole")
+    predict.add_argument("--only", type=_names, metavar="A,B", help="keep only these classes")
+    predict.add_argument(
+        "--agnostic", action="store_true", help="of overlapping boxes keep one, whatever their classes"
+    )
     predict.add_argument("--to", choices=WRITTEN_FORMATS, help="write label files, instead of drawn images")
     _model_options(predict)
+
+    explain = command("explain", "write a page that shows each stage of the detector on one image")
+    explain.add_argument("image", type=Path, metavar="IMAGE")
+    _default_model(explain)
+    _data(explain, "--data", "that holds the image: adds its labels, the losses and why objects were missed")
+    _output_file(explain, "PAGE.html")
+    _hardware(explain)
+
+    export = command("export", "write a model as one ONNX file")
+    export.add_argument("model", metavar="MODEL", help=MODEL)
+    export.add_argument("--int8", action="store_true", help="quantise, calibrating on --data")
+    _data(export, "--data", "on which to score the export beside the model")
+    _split(export)
+    _output_file(export, "FILE.onnx")
     return top
 
 
-def _data(command: ArgumentParser, **how: Any) -> None:
-    command.add_argument("data", type=Path, metavar="DATA", help="a dataset's folder, label file or data.yaml", **how)
+def _data(command: ArgumentParser, name: str = "data", purpose: str = "", **how: Any) -> None:
+    what = f"a dataset {purpose}" if purpose else "a dataset's folder, label file or data.yaml"
+    command.add_argument(name, type=Path, metavar="DATA", help=what, **how)
     command.add_argument("--format", help="voc, coco, yolo, labelme, cvat or csv (default: found from the files)")
     command.add_argument("--unlabelled", choices=("skip", "negative"), help="what a YOLO image with no label file is")
 
 
+def _split(command: ArgumentParser) -> None:
+    command.add_argument("--split", metavar="S", help="the images to score (default: the model's validation images)")
+
+
+def _default_model(command: ArgumentParser) -> None:
+    command.add_argument("--model", default=presets.BUNDLED, help=f"{MODEL} (default: {presets.BUNDLED})")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _output_file(command: ArgumentParser, name: str) -> None:
+    command.add_argument("--out", type=Path, metavar=name, required=True)
+    _overwrite(command)
+    _classes(command)
+
+
 def _classes(command: ArgumentParser) -> None:
-    command.add_argument(
-        "--classes",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        metavar="A,B",
-        help="a .pth file's class names in order, without the background",
-    )
+    command.add_argument("--classes", type=_names, metavar="A,B", help="a .pth file's classes, without the background")
 
 
 def _model_options(command: ArgumentParser) -> None:

@@ -6,36 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from frcnn import api
+from frcnn.cli.demo import run_demo
 from frcnn.data import read_dataset, write_dataset
 from frcnn.data.summary import describe, summarise
 from frcnn.errors import FrcnnError
-from frcnn.outputs import output_folder, refuse_existing
+from frcnn.outputs import REPORT, output_folder, output_folder_if_used, refuse_existing
+from frcnn.sources import gather
 from frcnn.terminal import say
 
 SHEET = "labels.jpg"
 SCORES = "scores.json"
-DEMO_RUN: dict[str, Any] = {"epochs": 5, "config": {"short_side": 192}}
-NEXT_STEPS = """Next, with the folder that your labelling tool wrote:
-  frcnn check my-photos/
-  frcnn train my-photos/ --minutes 10 --out runs/mine
-  frcnn predict new-photo.jpg --model runs/mine"""
 
-train = api.train
-
-
-def demo(out: Path | None, overwrite: bool) -> None:
-    from frcnn.data.synthetic import write_shapes
-    from frcnn.predicting import gather_images, predict_files
-
-    refuse_existing([out / name for name in ("shapes", "run", "found")] if out else [], overwrite)
-    folder = output_folder(out, "demo")
-    data, found = folder / "shapes", folder / "found"
-    say(f"Drawing a small dataset in {data}")
-    write_shapes(data, {"train": 120, "val": 20, "test": 20}, overwrite)
-    detector = api.train(data, folder / "run", overwrite=overwrite, **DEMO_RUN)
-    print(f"On images that it has never seen:\n{api.evaluate(detector, data, 'test')}")
-    predict_files(detector, gather_images([data / "test"]), found, None, None, overwrite)
-    print(f"\nSee what it found in {found}\n\n{NEXT_STEPS}")
+train, demo = api.train, run_demo
 
 
 def check(data: Path, out: Path | None, overwrite: bool, as_json: bool, **reading: Any) -> None:
@@ -68,37 +50,49 @@ def eval(
     classes: list[str] | None,
     **options: Any,
 ) -> None:
-    refuse_existing([out / SCORES] if out else [], overwrite)
-    scores = api.evaluate(api.load(model, device, precision, classes), data, **options)
+    refuse_existing([out / SCORES, out / REPORT] if out else [], overwrite)
+    detector = api.load(model, device, precision, classes)
+    with output_folder_if_used(out, "eval", [data]) as folder:
+        scores = api.evaluate(detector, data, report=folder / REPORT, overwrite=overwrite, **options)
     text = json.dumps(scores.as_dict(), indent=2)
     print(text if as_json else scores)
-    (output_folder(out, "eval", [data]) / SCORES).write_text(text, encoding="utf-8")
+    (folder / SCORES).write_text(text, encoding="utf-8")
+    say(f"See also {folder / REPORT}")
 
 
 def predict(
-    sources: list[Path],
-    score: float | None,
-    to: str | None,
-    out: Path | None,
-    overwrite: bool,
-    as_json: bool,
-    **model: Any,
+    sources: list[str], to: str | None, out: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
-    from frcnn.detector import check_score
-    from frcnn.predicting import gather_images, predict_files
+    files = gather(sources)
+    if to and files.videos:
+        raise FrcnnError(f"--to writes labels for images, and {files.videos[0]} is a video.")
+    from frcnn.predicting import draw_files, label_files
 
-    check_score(score)
-    images = gather_images(sources)
-    detector = api.load(**model)
-    folder = output_folder(out, "predict", sources)
-    records = predict_files(detector, images, folder, score, to, overwrite)
-    if as_json:
-        print(json.dumps(records))
-    else:
-        for record in records:
-            counts = Counter(found["name"] for found in record["detections"])
-            print(f"{record['image']}: {', '.join(f'{n} {name}' for name, n in counts.most_common()) or 'nothing'}")
+    detector = api.load(**{name: options.pop(name) for name in ("model", "device", "precision", "classes")})
+    detector.check(options["score"], options["tile"], options["only"])
+    with output_folder_if_used(out, "predict", map(Path, sources)) as folder:
+        if to:
+            records = label_files(detector, files.images, folder, to, overwrite, **options)
+        else:
+            records = draw_files(detector, files, folder, overwrite, **options)
+    print(json.dumps(records) if as_json else "\n".join(map(_summary, records)))
     if records:
         say(f"The results are in {folder}")
-    if len(records) < len(images):
-        raise FrcnnError(f"{len(images) - len(records):,} of {len(images):,} images could not be read.")
+    if len(records) < (total := len(files.images) + len(files.videos)):
+        raise FrcnnError(f"{total - len(records):,} of {total:,} files could not be read.")
+
+
+def _summary(record: dict[str, Any]) -> str:
+    counts = Counter(record["most"] if "video" in record else [found["name"] for found in record["detections"]])
+    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
+    return f"{record['video']}, at most at once: {listed}" if "video" in record else f"{record['image']}: {listed}"
+
+
+def explain(model: str, device: str, precision: str, classes: list[str] | None, **options: Any) -> None:
+    api.explain(api.load(model, device, precision, classes), **options)
+    print(f"Open {options['out']} in a browser.")
+
+
+def export(**options: Any) -> None:
+    api.export(**options)
+    print(f"Wrote {options['out']} ({options['out'].stat().st_size / 1e6:.0f} MB).")

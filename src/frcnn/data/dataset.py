@@ -1,8 +1,9 @@
 """What every format is read into, and written from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,11 @@ class Sample:
     def ignored(self) -> NDArray[np.bool_]:
         """The objects that count as neither a positive nor a negative in training."""
         return self.difficult | self.crowd
+
+    def where(self, keep: NDArray[np.bool_]) -> Self:
+        """The same image with only some of its objects."""
+        names = "boxes", "labels", "difficult", "crowd", "areas", "scores"
+        return replace(self, **{name: values[keep] for name in names if (values := getattr(self, name)) is not None})
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Which images a model is scored on, and how its classes meet a dataset's."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -26,15 +26,7 @@ def images_to_score(dataset: Dataset, split: str | None, trained: Set[str], vali
     )
 
 
-def in_classes(found: Iterable[Sample], known: list[str], wanted: list[str]) -> list[Sample]:
-    """Predictions relabelled by class name, from the `known` list to the `wanted` one. Other classes are dropped."""
+def in_classes(sample: Sample, known: list[str], wanted: list[str]) -> Sample:
+    """Relabelled by class name, from the `known` list to the `wanted` one. Other classes become −1."""
     places = {name: place for place, name in enumerate(wanted)}
-    new_labels = np.array([places.get(name, -1) for name in known])
-    results = []
-    for sample in found:
-        assert sample.scores is not None
-        labels = new_labels[sample.labels]
-        keep = labels >= 0
-        kept = {name: getattr(sample, name)[keep] for name in ("boxes", "scores", "difficult", "crowd")}
-        results.append(replace(sample, labels=labels[keep], **kept))
-    return results
+    return replace(sample, labels=np.array([places.get(known[label], -1) for label in sample.labels], np.int64))

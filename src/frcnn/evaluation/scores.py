@@ -1,7 +1,7 @@
 """The result of an evaluation, as data and as a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,14 @@ from rich.cells import cell_len
 from frcnn.data.dataset import Sample
 
 Metric = Literal["coco", "voc07", "voc12"]
+REMEDIES = {  # for each reason that an object is missed, in the order of the detector's stages
+    "no anchor fits": "train with other `anchor_sizes` or `anchor_ratios`, or a larger `short_side`",
+    "not proposed": "raise `test_proposals`, or train for longer",
+    "wrong class": "label more examples of the classes that are confused",
+    "loose box": "train for longer or with a larger `short_side`, and check that the labels are tight",
+    "low score": "lower --score, or train for longer",
+    "suppressed": "raise `nms` or `max_detections`",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,9 @@ class Scores:
     images: int
     summary: dict[str, float | None]
     per_class: dict[str, dict[str, Any]]  # "objects", "AP" and, for COCO, "AP50"
+    proposal_recall: dict[int, dict[float, float]] = field(default_factory=dict)  # by count of proposals, then by IoU
+    missed: dict[str, int] = field(default_factory=dict)  # objects by reason...
+    threshold: float | None = None  # ...when only scores above this count
 
     @property
     def headline(self) -> float:
@@ -29,7 +40,8 @@ class Scores:
 
     def as_dict(self) -> dict[str, Any]:
         heading = {"metric": self.metric, "protocol": self.protocol, "images": self.images}
-        return {**heading, **self.summary, "per_class": self.per_class}
+        stages = {"proposal_recall": self.proposal_recall, "missed": self.missed, "threshold": self.threshold}
+        return {**heading, **self.summary, "per_class": self.per_class, **stages}
 
     def __str__(self) -> str:
         blocks = [
@@ -38,6 +50,15 @@ class Scores:
         ]
         if rows := [{"class": name, **row} for name, row in self.per_class.items()]:
             blocks.append(_table([list(rows[0]), *(list(row.values()) for row in rows)]))
+        if recalls := self.proposal_recall:
+            heading = ["proposals", *(f"IoU {iou}" for iou in next(iter(recalls.values())))]
+            table = _table([heading, *([count, *recall.values()] for count, recall in recalls.items())])
+            blocks.append(f"Recall of the proposals\n{table}")
+        if any(self.missed.values()):
+            lines = [f"{count:7,}  {reason:15}{REMEDIES[reason]}" for reason, count in self.missed.items() if count]
+            blocks.append(
+                "\n".join([f"Objects missed at scores above {self.threshold:g}, and what would help", *lines])
+            )
         return "\n\n".join(blocks)
 
 

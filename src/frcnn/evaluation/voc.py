@@ -15,7 +15,7 @@ PROTOCOLS = {"voc07": "VOC07 (11-point)", "voc12": "VOC12 (all-point)"}
 def score_voc(
     truth: Sequence[Sample], found: Sequence[Sample], classes: list[str], metric: Metric, min_iou: float = 0.5
 ) -> Scores:
-    _, labels, hits = _rank(truth, found, min_iou)
+    _, labels, hits = rank(truth, found, min_iou)
     counts = count_objects(truth, len(classes))
     aps = [_average_precision(hits[labels == k], n, metric) if n else None for k, n in enumerate(counts)]
     defined = [ap for ap in aps if ap is not None]
@@ -25,7 +25,7 @@ def score_voc(
 
 def best_threshold(truth: Sequence[Sample], found: Sequence[Sample]) -> float | None:
     """The one score threshold with the best F1 at IoU 0.5 over all classes; None when nothing matches."""
-    scores, _, hits = _rank(truth, found, 0.5)
+    scores, _, hits = rank(truth, found, 0.5)
     if not hits.any():
         return None
     f1 = 2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + sum(count_objects(truth, 0)))
@@ -34,11 +34,11 @@ def best_threshold(truth: Sequence[Sample], found: Sequence[Sample]) -> float | 
     return float(scores[last_kept] + next_scores[last_kept]) / 2
 
 
-def _rank(truth: Sequence[Sample], found: Sequence[Sample], min_iou: float) -> tuple[NDArray, NDArray, NDArray]:
+def rank(truth: Sequence[Sample], found: Sequence[Sample], min_iou: float) -> tuple[NDArray, NDArray, NDArray]:
     """The score, label and correctness of each detection that counts, best first. Ties keep the order given."""
     matches, first = [], 0
     for objects, detections in zip(truth, found, strict=True):
-        match = _match(objects, detections, min_iou)
+        match = nearest(objects, detections, min_iou)
         matches.append(np.where(match >= 0, first + match, -1))  # objects are numbered across all images
         first += len(objects.labels)
     matched, scores = np.concatenate(matches), np.concatenate([s.scores for s in found])
@@ -51,15 +51,19 @@ def _rank(truth: Sequence[Sample], found: Sequence[Sample], min_iou: float) -> t
     return scores[order], np.concatenate([s.labels for s in found])[order], hits
 
 
-def _match(objects: Sample, detections: Sample, min_iou: float) -> NDArray:
+def nearest(objects: Sample, detections: Sample, min_iou: float) -> NDArray:
     """For each detection, the object of its class that it overlaps most, or −1 if that is too little."""
     if not len(objects.labels):
         return np.full(len(detections.labels), -1)
-    a, b = detections.boxes[:, None], objects.boxes[None]
-    shared = _pixels(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
-    iou = shared / (_pixels(a[..., :2], a[..., 2:]) + _pixels(b[..., :2], b[..., 2:]) - shared)
-    iou[detections.labels[:, None] != objects.labels] = -1
+    iou = np.where(detections.labels[:, None] == objects.labels, overlaps(detections.boxes, objects.boxes), -1)
     return np.where(iou.max(1) >= min_iou, iou.argmax(1), -1)
+
+
+def overlaps(first: NDArray, second: NDArray) -> NDArray:
+    """The IoU of each pair of boxes."""
+    a, b = first[:, None], second[None]
+    shared = _pixels(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
+    return shared / (_pixels(a[..., :2], a[..., 2:]) + _pixels(b[..., :2], b[..., 2:]) - shared)
 
 
 def _pixels(top_left: NDArray, bottom_right: NDArray) -> NDArray:

@@ -1,7 +1,5 @@
 """The reference boxes at every cell of every map (Ren et al., section 3.1.1)."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
 
@@ -14,28 +12,13 @@ def anchors_for(features: Features, config: Config) -> list[Tensor]:
     anchors = []
     for level, stride, sizes in zip(features.maps, features.strides, config.anchor_sizes, strict=True):
         height, width = level.shape[2:]
+        shapes = [(size / ratio**0.5, size * ratio**0.5) for ratio in config.anchor_ratios for size in sizes]
+        half = torch.tensor(shapes).to(level.device, non_blocking=True) / 2
+        x, y = (torch.arange(cells, device=level.device) for cells in (width, height))
         if config.torchvision_anchors:
-            steps = features.padded_size[0] // height, features.padded_size[1] // width
+            half, x, y = half.round(), x * (features.padded_size[1] // width), y * (features.padded_size[0] // height)
         else:
-            steps = stride, stride
-        anchors.append(
-            _grid(height, width, steps, sizes, config.anchor_ratios, config.torchvision_anchors, level.device)
-        )
+            x, y = (x + 0.5) * stride, (y + 0.5) * stride
+        centres = torch.stack(torch.meshgrid(x, y, indexing="xy") * 2, -1).view(-1, 1, 4)
+        anchors.append((centres + torch.cat([-half, half], 1)).view(-1, 4))
     return anchors
-
-
-@lru_cache(maxsize=32)
-def _grid(
-    height: int,
-    width: int,
-    steps: tuple[int, int],
-    sizes: tuple[float, ...],
-    ratios: tuple[float, ...],
-    like_torchvision: bool,
-    device: torch.device,
-) -> Tensor:
-    half = torch.tensor([[size / ratio**0.5 / 2, size * ratio**0.5 / 2] for ratio in ratios for size in sizes])
-    half, offset = (half.round(), 0.0) if like_torchvision else (half, 0.5)
-    x, y = (torch.arange(width) + offset) * steps[1], (torch.arange(height) + offset) * steps[0]
-    centres = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).view(-1, 1, 2)
-    return torch.cat([centres - half, centres + half], -1).view(-1, 4).to(device)

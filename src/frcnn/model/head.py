@@ -9,26 +9,32 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.config import Config
+from frcnn.model.cues import RegionCues
 from frcnn.model.layers import Conv, Linear
-from frcnn.model.records import Features, Objects, Proposals, Sampled
+from frcnn.model.records import Features, Objects, Proposals, Sampled, Verdicts
 from frcnn.model.sampling import label, sample
-from frcnn.ops.boxes import area, clip, decode, encode, generalized_iou, iou, sides
+from frcnn.ops.boxes import area, clip, decode, encode, generalized_iou, sides
 from frcnn.ops.nms import nms
 from frcnn.ops.pooling import roi_align, roi_max_pool
 
 DELTA_SCALE = (10, 5)  # for the shift and for the size: brings the targets to about unit variance
 JITTER = 0.15  # the spread of a shaken object's deltas
+CENTRING = 0.8  # the share of its mean that is taken from a pooled RoI, so that its layout stands out
+GIOU_WEIGHT = 10
 
 
 class Head(nn.Module):
-    def __init__(self, channels: int, classes: int, config: Config) -> None:
+    def __init__(self, channels: int, classes: int, config: Config, token_channels: int = 0) -> None:
         super().__init__()
         self.config = config
         widths = [channels * config.pool_size**2, *config.head_widths]
         self.convs = nn.Sequential(*(Conv(channels, channels, 3, relu=True) for _ in range(config.head_convs)))
-        self.hidden = nn.ModuleList(Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.hidden = nn.ModuleList(
+            Linear(inputs, outputs, not config.head_norm) for inputs, outputs in pairwise(widths)
+        )
         self.scores = nn.Linear(widths[-1], classes + 1)  # background comes first
         self.deltas = nn.Linear(widths[-1], 4 * (classes + 1 if config.box_per_class else 1))
+        self.cues = RegionCues(token_channels, widths[1], classes + 1) if token_channels else None
         for weight in self.convs.parameters():
             if weight.ndim > 1:
                 nn.init.kaiming_normal_(weight)
@@ -36,21 +42,28 @@ class Head(nn.Module):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
 
-    def pool(self, features: Features, images: Tensor, boxes: Tensor) -> Tensor:
-        """(R, 7, 7, C), each from the level that suits the RoI's size (Lin et al. 2017, equation 1)."""
+    def levels(self, boxes: Tensor) -> Tensor:
+        """The level that suits each RoI's size (Lin et al. 2017, equation 1)."""
         finest, coarsest = math.log2(self.config.strides[0]), math.log2(self.config.strides[-1])
         octave = (4 + (area(boxes).sqrt() / self.config.pool_canonical_side).log2() + 1e-6).floor()
-        grids = features.grids(images, (octave.clamp(finest, coarsest) - finest).long())
+        return (octave.clamp(finest, coarsest) - finest).long()
+
+    def pool(self, features: Features, images: Tensor, boxes: Tensor) -> Tensor:
+        """(R, 7, 7, C)."""
         pool = roi_align if self.config.pooling == "align" else roi_max_pool
-        return pool(features.table, grids, boxes, self.config.pool_size)
+        return pool(features.table, features.grids(images, self.levels(boxes)), boxes, self.config.pool_size)
 
     def forward(self, features: Features, images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Class logits (R, K+1), and deltas for each class (R, K+1, 4)."""
-        x = self.convs(self.pool(features, images, boxes).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        x = self.convs(self.pool(features, images, boxes).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        x = (x - CENTRING * x.mean((1, 2), keepdim=True) if self.config.head_norm else x).flatten(1)
+        cue, hint = self.cues(features.tokens, images, boxes) if self.cues else (None, 0)
         for layer in self.hidden:
-            x = F.dropout(layer(x), self.config.dropout, self.training)
+            x = layer(x) + cue if cue is not None and layer is self.hidden[0] else layer(x)
+            x = F.layer_norm(x, (layer.out_features,)).relu() if self.config.head_norm else x
+            x = F.dropout(x, self.config.dropout, self.training)
         with torch.autocast(x.device.type, enabled=False):  # 16 bits would tie scores and coarsen boxes
-            logits, deltas = self.scores(x.float()), self.deltas(x.float())
+            logits, deltas = self.scores(x.float()) + hint, self.deltas(x.float())
         return logits, deltas.unflatten(1, (-1, 4)).expand(-1, logits.shape[1], -1)
 
     def sample_rois(self, proposals: Sequence[Proposals], targets: Sequence[Objects]) -> Sampled:
@@ -70,29 +83,33 @@ class Head(nn.Module):
         deltas = deltas.take_along_dim(labels[:, None, None], 1)[:, 0]
         refined = decode(deltas, rois.boxes, DELTA_SCALE)
         wrong = F.cross_entropy(logits, labels, reduction="none")
-        if self.config.iou_aware:  # a loose box is part background, so that NMS keeps the tightest
-            fit = iou(refined.detach(), rois.objects)
-            wrong = fit * wrong + (1 - fit) * F.cross_entropy(logits, torch.zeros_like(labels), reduction="none")
         if self.config.box_loss == "giou":
-            off = 5 * (1 - generalized_iou(refined, rois.objects))
+            off = GIOU_WEIGHT * (1 - generalized_iou(refined, rois.objects))
         else:
             wanted = encode(rois.objects, rois.boxes, DELTA_SCALE)
             off = F.smooth_l1_loss(deltas, wanted, beta=self.config.box_beta, reduction="none").sum(1)
         return rois.mean(wrong), rois.mean(off, positives_only=True)
 
-    def detect(
-        self, features: Features, proposals: Sequence[Proposals], sizes: Sequence[tuple[int, int]], min_score: float
-    ) -> list[Objects]:
-        """Each RoI offers one box for each class. Those that score enough are thinned by NMS, class by class."""
-        rois = [proposed.boxes for proposed in proposals]
-        images = torch.cat([boxes.new_full((len(boxes),), image, dtype=torch.long) for image, boxes in enumerate(rois)])
-        outputs = (output.split([len(boxes) for boxes in rois]) for output in self(features, images, torch.cat(rois)))
-        found = []
-        for size, boxes, logits, deltas in zip(sizes, rois, *outputs, strict=True):
-            scores = logits.softmax(1)[:, 1:]
-            roi, labels = (scores > min_score).nonzero().unbind(1)
-            boxes, scores = clip(decode(deltas[roi, labels + 1], boxes[roi], DELTA_SCALE), size), scores[roi, labels]
-            keep = (sides(boxes).amin(1) >= 0.01).nonzero()[:, 0]
-            keep = keep[nms(boxes[keep], scores[keep], labels[keep], self.config.nms, self.config.max_detections)]
-            found.append(Objects(boxes[keep], labels[keep], scores[keep]))
-        return found
+    def judge(
+        self, features: Features, proposals: Sequence[Proposals], sizes: Sequence[tuple[int, int]]
+    ) -> list[Verdicts]:
+        """Each RoI offers one box and one score for each class."""
+        config, rois = self.config, [proposed.boxes for proposed in proposals]
+        total: Tensor | int = 0
+        counts = [boxes.shape[0] for boxes in rois]
+        images = torch.cat([torch.full_like(boxes[:, 0], image, dtype=torch.long) for image, boxes in enumerate(rois)])
+        for _ in range(config.head_passes):
+            logits, deltas = self(features, images, torch.cat(rois))
+            moved = decode(deltas[:, 1:], torch.cat(rois)[:, None], DELTA_SCALE).split(counts)
+            refined = [clip(boxes, size) for boxes, size in zip(moved, sizes, strict=True)]
+            rois, total = [boxes[:, 0] for boxes in refined], total + logits.softmax(1)[:, 1:]
+        objectness = torch.cat([proposed.scores for proposed in proposals])[:, None] ** config.objectness_power
+        return list(map(Verdicts, refined, (objectness * total / config.head_passes).split(counts)))
+
+    def select(self, verdicts: Verdicts, min_score: float | Tensor) -> Objects:
+        """The boxes that score enough, thinned by NMS class by class."""
+        roi, labels = (verdicts.scores > min_score).nonzero().unbind(1)
+        boxes, scores = verdicts.boxes[roi, labels], verdicts.scores[roi, labels]
+        keep = (sides(boxes).amin(1) >= 0.01).nonzero()[:, 0]
+        keep = keep[nms(boxes[keep], scores[keep], labels[keep], self.config.nms, self.config.max_detections)]
+        return Objects(boxes[keep], labels[keep], scores[keep])

@@ -31,7 +31,7 @@ class Conv(nn.Conv2d):
         """The residual may be overwritten."""
         x = x.to(_precision(x))
         fixed = not _needs_gradient(x, residual, self.weight, self.bias)
-        cells, on_cpu_in_fp32 = x.permute(0, 2, 3, 1), x.is_cpu and x.dtype == torch.float32
+        cells, on_cpu_in_fp32 = x.permute(0, 2, 3, 1), _runs_on_cpu(x) and x.dtype == torch.float32
         if on_cpu_in_fp32 and self._suits_winograd(x, fixed):
             if fixed:
                 kernel = _once(self, "winograd", lambda: winograd.transform_kernel(self.folded()).contiguous())
@@ -70,14 +70,19 @@ class Conv(nn.Conv2d):
 
 
 class Linear(nn.Linear):
-    """A linear layer and a ReLU."""
+    """A linear layer, and optionally a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, relu: bool = True, **options: Any) -> None:
+        super().__init__(inputs, outputs, **options)
+        self.relu = relu
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(_precision(x))
+        x, ops = x.to(_precision(x)), torch.ops.mkldnn
         if _needs_gradient(x, self.weight, self.bias) or not _has_onednn(x):
-            return F.linear(x, self.weight, self.bias).relu_()
-        weight = _once(self, x.dtype, lambda: torch.ops.mkldnn._reorder_linear_weight(self.weight.to(x.dtype), len(x)))
-        return torch.ops.mkldnn._linear_pointwise(x, weight, self.bias.to(x.dtype), "relu", [], "")
+            y = F.linear(x, self.weight, self.bias)
+            return y.relu_() if self.relu else y
+        weight = _once(self, x.dtype, lambda: ops._reorder_linear_weight(self.weight.to(x.dtype), x[..., 0].numel()))
+        return ops._linear_pointwise(x, weight, self.bias.to(x.dtype), "relu" if self.relu else "none", [], "")
 
 
 def _precision(x: Tensor) -> torch.dtype:
@@ -88,9 +93,14 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def _runs_on_cpu(x: Tensor) -> bool:
+    """An exporter or a compiler wants the plain operators, and chooses its own kernels."""
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
 def _has_onednn(x: Tensor) -> bool:
     """Whether oneDNN's fused kernels can take x. PyTorch has them on x86, and checks 16-bit support at run time."""
-    if not (x.is_cpu and x.numel() and torch.backends.mkldnn.is_available()):
+    if not (_runs_on_cpu(x) and x.numel() and torch.backends.mkldnn.is_available()):
         return False
     return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

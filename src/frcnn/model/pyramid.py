@@ -4,27 +4,41 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.config import Config
+from frcnn.model.cues import CellCues, Tokens
 from frcnn.model.layers import Conv
 
 
 class Pyramid(nn.Module):
-    def __init__(self, channels: list[int], config: Config) -> None:
+    def __init__(self, channels: list[int], config: Config, token_channels: int = 0) -> None:
         super().__init__()
         width, self.top = config.pyramid_width, config.pyramid_top
         self.lateral = nn.ModuleList(Conv(inputs, width, 1) for inputs in channels)
-        self.smooth = nn.ModuleList(Conv(width, width, 3) for _ in channels)
-        self.norms = nn.ModuleList(nn.GroupNorm(16, width) for _ in channels if config.pyramid_norm)
+        self.smooth = nn.ModuleList(Conv(width, width, 3) for _ in config.strides)
+        self.norms = nn.ModuleList(nn.GroupNorm(16, width) for _ in config.strides if config.pyramid_norm)
+        self.cues = CellCues(token_channels, width) if token_channels else None
         for layer in self.modules():
             if isinstance(layer, Conv) and layer.bias is not None:
                 nn.init.kaiming_uniform_(layer.weight, a=1)
                 nn.init.zeros_(layer.bias)
+        for weight in self.lateral.parameters() if self.cues else ():  # until it has learnt, the trunk only adds noise
+            weight.data *= 0.1
 
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        levels: list[Tensor] = []
-        merged = None
-        for level in reversed(range(len(maps))):
-            above = None if merged is None else F.interpolate(merged, maps[level].shape[2:]).to(merged.dtype)
-            merged = self.lateral[level](maps[level], above)
-            smoothed = self.smooth[level](merged)
-            levels.insert(0, self.norms[level](smoothed) if self.norms else smoothed)
+    def forward(self, maps: list[Tensor], tokens: list[Tokens]) -> list[Tensor]:
+        merged = self._with_tokens(self.cues, maps[0], tokens) if self.cues else self._top_down(maps)
+        levels = [smooth(level) for smooth, level in zip(self.smooth, merged, strict=True)]
+        if self.norms:
+            levels = [norm(level) for norm, level in zip(self.norms, levels, strict=True)]
         return [*levels, levels[-1][:, :, ::2, ::2]] if self.top else levels
+
+    def _top_down(self, maps: list[Tensor]) -> list[Tensor]:
+        merged: list[Tensor] = []
+        for lateral, level in zip(reversed(self.lateral), reversed(maps), strict=True):
+            above = F.interpolate(merged[0], level.shape[2:]).to(merged[0].dtype) if merged else None
+            merged.insert(0, lateral(level, above))
+        return merged
+
+    def _with_tokens(self, cues: CellCues, fine: Tensor, tokens: list[Tokens]) -> list[Tensor]:
+        """The transformer gives all three levels their meaning, and the trunk adds detail to the finest."""
+        middle = cues(tokens, (fine.shape[2] // 2, fine.shape[3] // 2), stride=16)
+        above = F.interpolate(middle, fine.shape[2:], mode="bilinear").to(middle.dtype)
+        return [self.lateral[0](fine, above), middle, F.avg_pool2d(middle, 2)]

@@ -1,6 +1,6 @@
 """What the stages of the detector hand to each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Self
@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from frcnn.model.cues import Tokens
 from frcnn.ops.pooling import Grids
 
 
@@ -19,6 +20,10 @@ class Objects:
     labels: Tensor  # (G,): places in the list of classes, from 0
     scores: Tensor | None = None  # (G,), for detections
     ignored: Tensor | None = None  # (M, 4): crowds and difficult objects, which are neither positive nor negative
+
+    def __getitem__(self, which: Tensor) -> Self:
+        scores = None if self.scores is None else self.scores[which]
+        return replace(self, boxes=self.boxes[which], labels=self.labels[which], scores=scores)
 
     def scaled(self, x: float, y: float, device: torch.device) -> Self:
         factors = torch.tensor([x, y, x, y]).to(device, non_blocking=True)
@@ -47,6 +52,7 @@ class Features:
     maps: list[Tensor]  # each (N, C, H, W)
     strides: list[int]
     padded_size: tuple[int, int]  # of the batch that they were made from
+    tokens: list[Tokens] = field(default_factory=list)  # for each image, where there is a transformer
 
     @cached_property
     def table(self) -> Tensor:
@@ -79,7 +85,26 @@ class Sampled(NamedTuple):
 
 
 class Proposals(NamedTuple):
-    """One image's proposals, best first."""
+    """One image's regions that may hold an object. After NMS, the best come first."""
 
     boxes: Tensor
     scores: Tensor
+    levels: Tensor | None = None  # of the maps that they came from; NMS keeps levels apart
+
+
+class Verdicts(NamedTuple):
+    """What the head makes of one image's R proposals, for each of the K classes."""
+
+    boxes: Tensor  # (R, K, 4)
+    scores: Tensor  # (R, K)
+
+
+class Stages(NamedTuple):
+    """Each step of detection in one image. `found` is in the image's own pixels, and the rest `scale` times those."""
+
+    scale: tuple[float, float]
+    anchors: list[Tensor]  # for each level
+    candidates: Proposals  # before NMS
+    proposals: Proposals
+    verdicts: Verdicts
+    found: Objects

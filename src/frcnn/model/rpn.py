@@ -12,7 +12,7 @@ from frcnn.config import Config
 from frcnn.model.anchors import anchors_for
 from frcnn.model.layers import Conv
 from frcnn.model.records import Features, Objects, Proposals, Sampled
-from frcnn.model.sampling import label, sample
+from frcnn.model.sampling import Labelled, label, sample
 from frcnn.ops.boxes import clip, decode, encode, sides
 from frcnn.ops.nms import nms
 
@@ -39,29 +39,37 @@ class RPN(nn.Module):
             scores = scores[:, 1::2] - scores[:, ::2]
         return scores, deltas.unflatten(1, (-1, 4))
 
-    @torch.no_grad()
     def propose(self, features: Features, sizes: Sequence[tuple[int, int]], counts: tuple[int, int]) -> list[Proposals]:
-        """The best anchors of each level, moved by their deltas, clipped and thinned by NMS."""
-        parts = []
-        for index, (level, anchors) in enumerate(zip(features.maps, anchors_for(features, self.config), strict=True)):
-            logits, deltas = self(level)
-            logits, best = logits.topk(min(counts[0], len(anchors)))
-            moved = decode(deltas.take_along_dim(best[..., None], 1), anchors[best])
-            parts.append((moved, logits.sigmoid(), torch.full_like(best, index)))
-        proposals = []
-        for size, boxes, scores, levels in zip(
-            sizes, *(torch.cat(p, 1) for p in zip(*parts, strict=True)), strict=True
-        ):
-            boxes = clip(boxes, size)
-            large = sides(boxes).amin(1) >= self.config.proposal_min_side
-            keep = (large & (scores >= self.config.proposal_min_score)).nonzero()[:, 0]
-            keep = keep[nms(boxes[keep], scores[keep], levels[keep], self.config.proposal_nms, counts[1])]
-            proposals.append(Proposals(boxes[keep], scores[keep]))
-        return proposals
+        """`counts` are those before and after NMS."""
+        candidates = self.candidates(features, anchors_for(features, self.config), sizes, counts[0])
+        return [self.thin(regions, counts[1]) for regions in candidates]
 
-    def sample_anchors(
+    @torch.no_grad()
+    def candidates(
+        self, features: Features, anchors: list[Tensor], sizes: Sequence[tuple[int, int]], count: int
+    ) -> list[Proposals]:
+        """The best anchors of each level, moved by their deltas and clipped to the image."""
+        parts = []
+        for index, (level, boxes) in enumerate(zip(features.maps, anchors, strict=True)):
+            logits, deltas = self(level)
+            logits, best = logits.topk(torch.sym_min(count, boxes.shape[0]))
+            moved = decode(deltas.gather(1, best[..., None].expand(-1, -1, 4)), boxes[best])
+            parts.append((moved, logits.sigmoid(), torch.full_like(best, index)))
+        images = zip(sizes, *(torch.cat(part, 1) for part in zip(*parts, strict=True)), strict=True)
+        return [Proposals(clip(boxes, size), scores, levels) for size, boxes, scores, levels in images]
+
+    def thin(self, candidates: Proposals, count: int) -> Proposals:
+        """Drop the very small and the very unlikely, then those that overlap a better one."""
+        boxes, scores, levels = candidates
+        assert levels is not None
+        large = sides(boxes).amin(1) >= self.config.proposal_min_side
+        keep = (large & (scores >= self.config.proposal_min_score)).nonzero()[:, 0]
+        keep = keep[nms(boxes[keep], scores[keep], levels[keep], self.config.proposal_nms, count)]
+        return Proposals(boxes[keep], scores[keep], levels[keep])
+
+    def label_anchors(
         self, features: Features, sizes: Sequence[tuple[int, int]], targets: Sequence[Objects]
-    ) -> Sampled:
+    ) -> list[Labelled]:
         config = self.config
         anchors = torch.cat(anchors_for(features, config))
         labelled = []
@@ -72,7 +80,13 @@ class RPN(nn.Module):
                 inside |= ~inside.any()  # an image smaller than every anchor learns from those that cross its border
             negative = 0, config.anchor_negative_iou
             labelled.append(label(anchors, target, config.anchor_positive_iou, negative, inside, keep_best=True))
-        return sample(labelled, config.anchor_samples, config.anchor_positive_share)
+        return labelled
+
+    def sample_anchors(
+        self, features: Features, sizes: Sequence[tuple[int, int]], targets: Sequence[Objects]
+    ) -> Sampled:
+        labelled = self.label_anchors(features, sizes, targets)
+        return sample(labelled, self.config.anchor_samples, self.config.anchor_positive_share)
 
     def losses(self, features: Features, anchors: Sampled) -> tuple[Tensor, Tensor]:
         """Equation 1, with both terms over the number of samples, as in the released code."""

@@ -42,6 +42,11 @@ def clip(boxes: Tensor, size: tuple[int, int]) -> Tensor:
     return torch.stack([corners[..., 0].clamp(0, width), corners[..., 1].clamp(0, height)], -1).flatten(-2)
 
 
+def scaled_about_centre(boxes: Tensor, factor: float) -> Tensor:
+    margin = sides(boxes) * (factor - 1) / 2
+    return boxes + torch.cat([-margin, margin], -1)
+
+
 def encode(boxes: Tensor, references: Tensor, scale: tuple[float, float] = (1, 1)) -> Tensor:
     """The deltas from references to boxes: a shift of the centre, and a log of the size, each times its `scale`."""
     size, reference_size = sides(boxes), sides(references)

@@ -11,11 +11,14 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou: float, limit: int) -
     A box's fate depends only on better boxes. So the candidates are taken a batch at a time, best first, and the
     many poor ones are usually never compared.
     """
+    if not torch.compiler.is_exporting() and not len(boxes):
+        return groups
+    apart = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)  # so that groups never overlap
+    if torch.compiler.is_exporting():  # a graph cannot stop early
+        kept = torchvision.ops.nms(apart, scores, iou)
+        return kept[torch.arange(kept.shape[0]) < limit]
     order = scores.argsort(descending=True, stable=True)
     kept = order[:0]
-    if not len(order):
-        return kept
-    apart = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)  # so that groups never overlap
     for batch in order.split(max(2 * limit, 512)):
         kept = torch.cat([kept, batch])
         kept = kept[torchvision.ops.nms(apart[kept], scores[kept], iou)]

@@ -75,3 +75,15 @@ def _bins(first: Tensor, last: Tensor, cells: Tensor, size: int) -> tuple[Tensor
     start = torch.minimum((first[:, None] + edges[:, :-1].floor().long()).clamp(min=0), cells[:, None])
     end = torch.minimum((first[:, None] + edges[:, 1:].ceil().long()).clamp(min=0), cells[:, None])
     return start, end - start
+
+
+def bin_weights(low: Tensor, high: Tensor, bins: int, cells: int) -> Tensor:
+    """(R, bins, cells): along one axis, each cell's share in the mean of each of the equal bins from `low` to `high`.
+
+    A bin is widened to at least one cell, which makes this linear interpolation. One that is off the map gets nothing.
+    """
+    width = ((high - low) / bins)[:, None, None]
+    centres = low[:, None, None] + width * (torch.arange(bins, device=low.device)[:, None] + 0.5)
+    edges, half = torch.arange(cells, device=low.device), width.clamp(min=1) / 2
+    shared = (torch.minimum(centres + half, edges + 1) - torch.maximum(centres - half, edges)).relu()
+    return shared / shared.sum(2, keepdim=True).clamp(min=1e-6)

@@ -1,7 +1,6 @@
 """Training batches. Each depends only on the seed and its number."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -18,12 +17,23 @@ from frcnn.model.inputs import resized_size
 from frcnn.model.records import Objects
 from frcnn.prefetch import prefetched
 from frcnn.terminal import say
+from frcnn.training.crops import crop
+
+PATCH = 14  # px, of DINOv2: an image is decoded with at least the detail that its patches hold
+
+
+class View(NamedTuple):
+    """An image or crop as a transformer is given it: the same in each epoch, whatever the augmentation."""
+
+    image: Image.Image
+    mirrored: bool  # in the batch
 
 
 class Batch(NamedTuple):
     samples: list[Sample]
     images: list[torch.Tensor]  # uint8, at the size that the network sees
     targets: list[Objects]
+    views: list[View]
 
 
 def batches_per_epoch(samples: Sequence[Sample], config: Config) -> int:
@@ -31,9 +41,12 @@ def batches_per_epoch(samples: Sequence[Sample], config: Config) -> int:
 
 
 def batches(
-    samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1
+    samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1, echo: int = 1
 ) -> Generator[Batch, None, None]:
-    """Endless batches, loaded ahead of their use. Several processes share them out by `first` and `every`."""
+    """Endless batches, loaded ahead of their use. Several processes share them out by `first` and `every`.
+
+    With an `echo` of n, only every nth batch is new until all have been seen, and the rest are drawn from earlier ones.
+    """
 
     @lru_cache(maxsize=2)
     def plan(epoch: int) -> list[np.ndarray]:
@@ -44,24 +57,35 @@ def batches(
         return [groups[i] for i in random.permutation(len(groups))]
 
     def load(number: int) -> Batch:
-        epoch, place = divmod(number, batches_per_epoch(samples, config))
-        random = np.random.default_rng([seed, 1, number])
+        per_epoch, random = batches_per_epoch(samples, config), np.random.default_rng([seed, 1, number])
+        epoch, place = divmod(number, per_epoch)
+        if epoch < echo:
+            epoch, place = 0, random.integers(number // echo + 1) if number % echo else number // echo
         chosen, zoom = [samples[i] for i in plan(epoch)[place]], random.uniform(*config.zoom)
-        images, targets = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
-        return Batch(chosen, list(images), list(targets))
+        images, targets, views = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
+        return Batch(chosen, list(images), list(targets), list(views))
 
     return prefetched(load, count(first, every))
 
 
-def augment(sample: Sample, config: Config, zoom: float, random: np.random.Generator) -> tuple[torch.Tensor, Objects]:
-    height, width = (max(1, round(side * zoom)) for side in resized_size(sample.height, sample.width, config))
-    sample, image = read_or_blank(sample, at_least=(width, height))
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
-    boxes = sample.boxes * np.tile([width / sample.width, height / sample.height], 2)
-    if config.flip and random.random() < 0.5:
+def augment(
+    sample: Sample, config: Config, zoom: float, random: np.random.Generator
+) -> tuple[torch.Tensor, Objects, View]:
+    part, window = crop(sample, config.tile, random) if config.tile else (sample, None)
+    size = resized_size(part.height, part.width, config)
+    finest = max(
+        config.zoom[1] * size[1] / part.width, PATCH * (config.transformer_tokens / part.width / part.height) ** 0.5
+    )
+    part, whole = read_or_blank(part, at_least=(round(sample.width * finest), round(sample.height * finest)))
+    if window:  # a JPEG that was decoded smaller is cut to the nearest pixel
+        whole = whole.crop(tuple(np.multiply(window, whole.size * 2) / ((sample.width, sample.height) * 2)))
+    height, width = (max(1, round(side * zoom)) for side in size)
+    image = whole.resize((width, height), Image.Resampling.BILINEAR)
+    boxes = part.boxes * np.tile([width / part.width, height / part.height], 2)
+    if mirrored := config.flip and random.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-    return as_tensor(image), as_target(sample, boxes)
+    return as_tensor(image), as_target(part, boxes), View(whole, mirrored)
 
 
 def read_or_blank(sample: Sample, at_least: tuple[int, int] | None = None) -> tuple[Sample, Image.Image]:
@@ -72,8 +96,8 @@ def read_or_blank(sample: Sample, at_least: tuple[int, int] | None = None) -> tu
         if not sample.image.is_file():
             raise
         say(f"Skipped: {error}", by_all=True)
-        emptied = {name: getattr(sample, name)[:0] for name in ("boxes", "labels", "difficult", "crowd")}
-        return replace(sample, **emptied), Image.new("RGB", at_least or (sample.width, sample.height))
+        emptied = sample.where(np.zeros(len(sample.labels), bool))
+        return emptied, Image.new("RGB", at_least or (sample.width, sample.height))
 
 
 def as_tensor(image: Image.Image) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-EXIT_SECONDS = 2.0  # for Python to shut down
+EXIT_SECONDS = 3.0  # for the report, and for Python to shut down
 
 
 @dataclass

@@ -8,12 +8,15 @@ import numpy as np
 
 from frcnn.config import Config
 from frcnn.data.dataset import Sample
+from frcnn.training.crops import repeated
 
 LEAST_SIDE = 320  # px
 SMALL_OBJECT = 32  # px: images are sized so that nine objects in ten are larger than this...
 MOST_PIXELS = 900_000  # ...as far as memory and time allow...
 MOST_ENLARGED = 2  # ...and as far as the photos hold the detail
 MOST_ELONGATED = 8
+TINY_OBJECT = 20  # px: if objects would shrink below this, crops are taken instead...
+CROP_SIDE = 512  # ...and scaled to this
 MOST_CROWDED = 1000  # objects in an image that the number of proposals provides for; each one costs time in every image
 
 
@@ -33,9 +36,18 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
 
     small, large = quantiles(sides, 0.1, 0.9)
     elongation = min(MOST_ELONGATED, float(np.quantile(long / short, 0.9)))
-    wanted = min(max(SMALL_OBJECT / small, LEAST_SIDE), MOST_ENLARGED * float(np.median(short)))
+    usual = float(np.median(short))
+    wanted = min(max(SMALL_OBJECT / small, LEAST_SIDE), MOST_ENLARGED * usual)
     short_side = 32 * max(2, round(min(wanted, math.sqrt(MOST_PIXELS / elongation)) / 32))
-    short_side = config.short_side if "short_side" in given else short_side
+    short_side, tile = config.short_side if "short_side" in given else short_side, config.tile
+    if not {"tile", "short_side"} & set(given):
+        shrunk = small * short_side < TINY_OBJECT and usual > 1.25 * short_side
+        tile = 32 * round(CROP_SIDE * max(1 / MOST_ENLARGED, small * usual / SMALL_OBJECT) / 32) if shrunk else 0
+    most_in_an_image = int(counts.max())
+    if tile:  # from here on, a crop is the image
+        short_side, elongation = short_side if "short_side" in given else CROP_SIDE, 1
+        small, large = small * usual / tile, min(0.5, large * usual / tile)
+        counts = np.ceil(counts * np.minimum(1, 4 * tile**2 / (short * long)))  # objects gather in places
 
     shape = len(config.anchor_sizes), len(config.anchor_sizes[0])
     least, most = np.clip(small * short_side, 8, 32), max(large * short_side, 4 * config.strides[-1])
@@ -44,6 +56,7 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
     chosen = {
         "short_side": short_side,
         "long_side": 32 * math.ceil(short_side * max(elongation, 5 / 3) / 32),
+        "tile": tile,
         "anchor_sizes": np.geomspace(least, most, math.prod(shape)).round().reshape(shape).tolist(),
         "anchor_ratios": [
             float(f"{ratio:.2g}") for ratio in (min(flat, typical / 1.4), typical, max(tall, typical * 1.4))
@@ -51,7 +64,7 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
         "train_proposals": [max(400, 4 * crowd), max(300, 3 * crowd)],
         "test_proposals": [max(300, 8 * crowd), max(100, 4 * crowd)],
         "roi_samples": int(np.clip(4 * counts.mean(), 128, 512)),
-        "max_detections": max(100, 2 * int(counts.max())),
-        "epochs": max(3, round(130 / math.sqrt(len(samples)))),
+        "max_detections": max(100, 2 * most_in_an_image),
+        "epochs": max(3, round(130 / math.sqrt(len(repeated(samples, config.changed({"tile": tile})))))),
     }
     return {name: value for name, value in chosen.items() if name not in given}

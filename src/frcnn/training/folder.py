@@ -10,14 +10,14 @@ import msgspec
 import torch
 
 from frcnn.errors import FrcnnError
-from frcnn.outputs import write_safely
+from frcnn.outputs import REPORT, write_safely
 from frcnn.training.plan import Plan
 from frcnn.weights import model_file
 
 FORMAT = 1
 STATE = "state.pt"
 METRICS = "metrics.jsonl"
-FILES = (model_file.NAME, STATE, METRICS)
+FILES = (model_file.NAME, STATE, METRICS, REPORT)
 
 
 class State(msgspec.Struct, kw_only=True):

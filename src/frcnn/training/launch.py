@@ -13,7 +13,7 @@ from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
 from frcnn.hardware import place
 from frcnn.model.faster_rcnn import FasterRCNN
-from frcnn.outputs import output_folder, refuse_existing
+from frcnn.outputs import REPORT, output_folder, refuse_existing
 from frcnn.terminal import say
 from frcnn.training import folder as files
 from frcnn.training.fitting import fitted
@@ -21,6 +21,7 @@ from frcnn.training.learner import Learner
 from frcnn.training.loop import Run
 from frcnn.training.plan import Material, Plan
 from frcnn.training.team import Team, joined
+from frcnn.views.report import write_report
 from frcnn.weights.loading import adapted, open_model
 from frcnn.weights.model_file import NAME, Header, Seen, read_contents
 from frcnn.weights.pretrained import new_model, untrained_model
@@ -50,7 +51,7 @@ def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, beg
         if len(set(team.gather(state.digest))) > 1:
             raise FrcnnError(f"The machines do not all hold the same images and labels in {plan.data}.")
         folder = team.from_leader(claim_folder)
-        return _finish(Run(Learner(model, team.size), material, state, folder, team, began))
+        return _finish(Run(Learner(model, team.size, plan.schedule), material, state, folder, team, began))
 
 
 def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
@@ -78,7 +79,7 @@ def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
                 f'or start a new run from its model with --init "{folder}"'
             )
         model = place(untrained_model(state.header.config, state.header.classes), plan.device, plan.precision)
-        learner = Learner(model, team.size)
+        learner = Learner(model, team.size, plan.schedule)
         learner.load_state_dict(tensors)
         del tensors
         say(f"Going on from step {state.step}.")
@@ -112,14 +113,17 @@ def _finish(run: Run) -> Detector:
     model = run.learner.model
     where = f"{run.team.size} × {model.device.type}" if run.team.size > 1 else model.device.type
     say(
-        f"Training on {len(run.training):,} images, with {len(run.validation):,} for validation, "
+        f"Training on {len(set(run.training)):,} images, with {len(run.validation):,} for validation, "
         f"on {where} in {str(model.precision).removeprefix('torch.')}."
     )
     run.train()
-    if run.best:
-        say(f"\n{run.best}\n")
-    detector = _kept(run.folder, run.state.plan, run.team, run.learner.result)
-    say(f"The model is in {run.folder / NAME}. It reports scores above {detector.threshold:g}.")
+    plan, page = run.state.plan, run.folder / REPORT
+    detector = _kept(run.folder, plan, run.team, run.learner.result if plan.schedule == "joint" else None)
+    if review := run.best or run.review(detector.network):  # the best epoch may have come before an interruption
+        say(f"\n{review.scores}\n")
+    title = f"{Path(plan.data).name}: {run.folder.name}"
+    run.team.from_leader(lambda: write_report(page, title, review, run.state.log))
+    say(f"The model is in {run.folder / NAME}. It reports scores above {detector.threshold:g}. See also {page}")
     return detector
 
 

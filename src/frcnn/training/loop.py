@@ -13,23 +13,27 @@ import torch
 
 from frcnn.data.dataset import Sample
 from frcnn.errors import FrcnnError
-from frcnn.evaluation import Scores
+from frcnn.evaluation.review import Review
+from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.model.inputs import make_batch
 from frcnn.model.records import Losses
 from frcnn.terminal import progress_bar, say
 from frcnn.training import folder as files
 from frcnn.training.batches import Batch, batches, batches_per_epoch
 from frcnn.training.budget import Budget
+from frcnn.training.crops import repeated
 from frcnn.training.guards import memory_advice, stop_requests
 from frcnn.training.learner import Learner
 from frcnn.training.plan import Material
 from frcnn.training.team import Team
-from frcnn.training.validation import subset_size, validate
+from frcnn.training.token_cache import TokenCache
+from frcnn.training.validation import affordable, validate
 from frcnn.weights import model_file
 
 READ_EVERY = 1.0  # seconds between readings of the losses, each of which makes the host wait for a GPU
 SAVE_EVERY = 100  # seconds
 MOST_BAD_STEPS = 20  # in a row
+ECHO = 3  # against the clock, an image whose tokens are cached teaches more for its cost than a new one
 
 
 class Run:
@@ -37,14 +41,17 @@ class Run:
         self, learner: Learner, material: Material, state: files.State, folder: Path, team: Team, began: float
     ) -> None:
         self.learner, self.state, self.folder, self.team = learner, state, folder, team
-        self.config, self.training, plan = learner.model.config, material.training, state.plan
+        self.config, plan = learner.model.config, state.plan
+        self.training = repeated(material.training, self.config)
         # In order of their hashes, so that any first few are a fair draw.
         self.validation = sorted(material.validation, key=lambda sample: sample.fingerprint)
         self.step_batches = self.config.accumulate * team.size
         self.epoch_steps = math.ceil(batches_per_epoch(self.training, self.config) / self.step_batches)
-        steps = plan.steps or math.ceil((plan.epochs or self.config.epochs) * self.epoch_steps)
+        steps = plan.steps or (None if plan.epochs else self.config.steps)
+        steps = steps or math.ceil((plan.epochs or self.config.epochs) * self.epoch_steps)
         self.budget = Budget(steps, plan.minutes and 60 * plan.minutes, began - state.seconds, state.progress)
-        self.best: Scores | None = None  # of this sitting
+        self.cache = TokenCache(learner.model)
+        self.best: Review | None = None  # of this sitting
         self._unread: list[tuple[torch.Tensor, list[Sample]]] = []
         self._bad_steps = 0
         self._last_read = self._last_save = self._save_seconds = self._image_seconds = 0.0
@@ -52,7 +59,8 @@ class Run:
     def train(self) -> None:
         state, budget, team = self.state, self.budget, self.team
         first = state.step * self.step_batches + team.rank
-        stream = batches(self.training, self.config, state.plan.seed, first, every=team.size)
+        echo = ECHO if budget.seconds and self.config.transformer and not self.config.tile else 1
+        stream = batches(self.training, self.config, state.plan.seed, first, team.size, echo)
         with memory_advice(self.config), closing(stream), stop_requests() as stop, progress_bar() as show:
             self._time_validation()
             self._save()
@@ -76,7 +84,8 @@ class Run:
                     self._read_losses()
                     losses = "  ".join(f"{name} {value:.3f}" for name, value in _means(state.losses[-20:]).items())
                     epoch = state.step / self.epoch_steps
-                    show(state.progress, budget.seconds_left(state.step), f"epoch {epoch:.1f}  {losses}")
+                    phase = f"step {self.learner.phase + 1} of 4  " * (state.plan.schedule == "alternating")
+                    show(state.progress, budget.seconds_left(state.step), f"{phase}epoch {epoch:.1f}  {losses}")
             if not self._sound():
                 self._give_up()
             self._validate()
@@ -88,7 +97,10 @@ class Run:
         torch.manual_seed(np.random.default_rng([state.plan.seed, 2, state.step, self.team.rank]).integers(2**63))
         parts = [next(stream) for _ in range(self.config.accumulate)]
         device = self.learner.model.device
-        inputs = [(make_batch(part.images, self.config, device, resize=False), part.targets) for part in parts]
+        inputs = [
+            (self.cache.batch(make_batch(images, self.config, device, resize=False), samples, views), targets)
+            for samples, images, targets, views in parts
+        ]
         losses = self.learner.step(inputs, state.step, state.progress)
         self._unread.append((losses, [sample for part in parts for sample in part.samples]))
         state.step += 1
@@ -135,13 +147,16 @@ class Run:
     def _subset(self) -> Sequence[Sample]:
         """The validation images: the same each time, since the first validation is after an epoch or at the end."""
         trained_on = self.state.step * self.step_batches * self.config.batch_size
-        return self.validation[: subset_size(min(trained_on, len(self.training)))]
+        return affordable(self.validation, min(trained_on, len(self.training)), self.config)
+
+    def review(self, model: FasterRCNN) -> Review | None:
+        return validate(model, self._subset(), self.team, self.cache)[0] if self.validation else None
 
     def _time_validation(self) -> None:
         """A timed run has to know how long its last validation will take."""
         for sample in self.validation[:3] if self.budget.seconds else ():  # the first ones warm up
             began = time.monotonic()
-            validate(self.learner.result, [sample], Team())
+            validate(self.learner.result, [sample], Team(), self.cache)
             self._image_seconds = (time.monotonic() - began) / self.team.size
 
     def _validate(self) -> None:
@@ -150,15 +165,15 @@ class Run:
         record = {"step": state.step, "epoch": round(state.step / self.epoch_steps, 3)}
         record |= {"seconds": round(self.budget.spent, 1), **_means(state.losses)}
         header, improved = state.header, True
-        if truth := self._subset():
-            scores, loss, threshold = validate(model, truth, self.team)
+        if self.learner.in_last_phase and (truth := self._subset()):  # until then, the RPN and head do not fit together
+            review, loss = validate(model, truth, self.team, self.cache)
+            scores = review.scores
             self._image_seconds = (time.monotonic() - began) / len(truth)
             ap, ap50 = scores.headline, scores.summary["AP50"] or 0
             record |= {"validation_images": len(truth), "validation_loss": round(loss, 5), "AP": ap, "AP50": ap50}
-            improved = all(ap >= earlier["AP"] for earlier in state.log)
-            self.best = scores if improved else self.best
-            if self.config.threshold is None and threshold is not None:
-                header = msgspec.structs.replace(header, config=self.config.changed({"threshold": round(threshold, 3)}))
+            improved = all(ap >= earlier.get("AP", 0) for earlier in state.log)
+            self.best = review if improved else self.best
+            header = msgspec.structs.replace(header, config=self.config.changed({"threshold": review.threshold}))
             say(
                 f"Epoch {record['epoch']:.1f}: loss {sum(_means(state.losses).values()):.3f}; on {len(truth)} of "
                 f"{len(self.validation)} validation images, loss {loss:.3f}, {scores.protocol} AP {100 * ap:.1f}, "

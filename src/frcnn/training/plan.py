@@ -25,6 +25,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     minutes: float | None = None
     epochs: float | None = None
     steps: int | None = None
+    schedule: str = "joint"
     seed: int = 0
     init: str = "backbone"
     classes: list[str] | None = None  # of a torchvision checkpoint in `init`
@@ -42,6 +43,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         lengths = [length for length in (self.minutes, self.epochs, self.steps) if length is not None]
         if len(lengths) > 1 or not all(0 < length < math.inf for length in lengths) or not 0 <= self.seed < 2**63:
             raise FrcnnError("Give at most one of minutes, epochs and steps, above 0, and a seed of 0 or more.")
+        if self.schedule not in ("joint", "alternating"):
+            raise FrcnnError(f"There is no schedule {self.schedule!r}. Use joint or alternating.")
         if self.init != "backbone" and self.backbone:
             raise FrcnnError("The model given to --init brings its own trunk, so --backbone cannot go with it.")
 

@@ -14,14 +14,18 @@ from frcnn.weights.pretrained import untrained_model
 
 
 def open_model(name: str | Path, classes: Sequence[str] | None = None) -> tuple[FasterRCNN, Seen]:
-    """A run folder, a model file, a torchvision checkpoint (whose `classes` may be named) or "coco"."""
+    """A run folder, a model file, a torchvision checkpoint (whose `classes` may be named), "voc" or "coco"."""
     path = Path(name).expanduser()
-    if path.is_dir() and (name != "coco" or (path / model_file.NAME).exists()):  # coco/ is often a dataset
+    if path.is_dir() and (name not in ("voc", "coco") or (path / model_file.NAME).exists()):  # those are often datasets
         path /= model_file.NAME
+    if name == "voc" and not path.is_file():
+        path = model_file.BUNDLED
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        raise FrcnnError(f"{path} gives only detections. Use the model that it was exported from.")
     if path.is_file() and path.suffix.lower() != ".safetensors":
         return torchvision_checkpoint.read_checkpoint(path, classes), Seen()
     if not path.is_file() and name != "coco":
-        raise FrcnnError(f"There is no model at {path}. Give a run folder, a .safetensors or .pth file, or coco.")
+        raise FrcnnError(f"There is no model at {path}. Give a run folder, a .safetensors or .pth file, voc or coco.")
     if classes is not None:
         raise FrcnnError(f"{name} has its own class names. Only a torchvision checkpoint takes others.")
     return model_file.read_model(path) if path.is_file() else (torchvision_checkpoint.download_coco(), Seen())
@@ -36,7 +40,9 @@ def adapted(source: FasterRCNN, config: Config, classes: Sequence[str]) -> Faste
     pairs = [(0, 0), *((slot, slots[name]) for slot, name in enumerate(classes, 1) if name in slots)]
     try:
         for key in old:
-            if key.startswith("head.scores") or (key.startswith("head.deltas") and config.box_per_class):
+            if key.startswith(("head.scores", "head.cues.scores")) or (
+                key.startswith("head.deltas") and config.box_per_class
+            ):
                 rows = new[key].unflatten(0, (len(classes) + 1, -1))
                 old_rows = old[key].unflatten(0, (len(source.classes) + 1, -1))
                 for slot, old_slot in pairs:

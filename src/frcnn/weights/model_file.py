@@ -11,10 +11,11 @@ from frcnn.config import Config
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.outputs import write_safely
-from frcnn.weights.pretrained import untrained_model
+from frcnn.weights.pretrained import untrained_model, with_pretrained_transformer
 
 FORMAT = 1
 NAME = "model.safetensors"  # in a run folder
+BUNDLED = Path(__file__).with_name("voc.safetensors")  # in fp16, and without the transformer, which the hub has
 
 
 class Seen(msgspec.Struct, frozen=True):
@@ -30,14 +31,32 @@ class Header(msgspec.Struct):
     seen: Seen
 
 
+def encode_header(header: Header) -> dict[str, str]:
+    return {"frcnn_format": str(FORMAT), "frcnn": msgspec.json.encode(header, order="deterministic").decode()}
+
+
+def decode_header(metadata: dict[str, str], path: Path) -> Header:
+    if "frcnn_format" not in metadata:
+        raise FrcnnError(f"{path} holds weights, but is not a frcnn model file.")
+    try:
+        if int(metadata["frcnn_format"]) > FORMAT:
+            raise FrcnnError(f"{path} was written by a newer frcnn. Upgrade to open it.")
+        return msgspec.json.decode(metadata["frcnn"], type=Header)
+    except (msgspec.DecodeError, KeyError, ValueError) as error:
+        raise FrcnnError(f"{path} is damaged: {error}") from error
+
+
 def write_model(model: FasterRCNN, header: Header, path: Path) -> None:
-    metadata = {"frcnn_format": str(FORMAT), "frcnn": msgspec.json.encode(header, order="deterministic").decode()}
     weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    write_safely(path, lambda file: file.write(safetensors.torch.save(weights, metadata)))
+    write_safely(path, lambda file: file.write(safetensors.torch.save(weights, encode_header(header))))
 
 
 def read_model(path: Path) -> tuple[FasterRCNN, Seen]:
     header, weights = read_contents(path)
+    if path == BUNDLED:
+        model = with_pretrained_transformer(header.config, header.classes)
+        model.load_state_dict(model.state_dict() | weights)
+        return model, header.seen
     try:
         model = untrained_model(header.config, header.classes)
         model.load_state_dict(weights)
@@ -50,10 +69,6 @@ def read_contents(path: Path) -> tuple[Header, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        if "frcnn_format" not in metadata:
-            raise FrcnnError(f"{path} holds weights, but is not a frcnn model file.")
-        if int(metadata["frcnn_format"]) > FORMAT:
-            raise FrcnnError(f"{path} was written by a newer frcnn. Upgrade to open it.")
-        return msgspec.json.decode(metadata["frcnn"], type=Header), safetensors.torch.load_file(path)
-    except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, ValueError) as error:
+        return decode_header(metadata, path), safetensors.torch.load_file(path)
+    except safetensors.SafetensorError as error:
         raise FrcnnError(f"{path} is damaged, or is not a model file: {error}") from error

@@ -5,17 +5,26 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from huggingface_hub import try_to_load_from_cache
+from timm.models import VisionTransformer
+from torch import nn
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
 
 VGG_HEAD = [(4096, 7 * 7 * 512), (4096, 4096)]
+LOCAL_COPY = "give a local copy with --backbone FILE"
 
 
 def untrained_model(config: Config, classes: Sequence[str]) -> FasterRCNN:
     """The network alone, for stored weights to fill. It needs no download."""
-    return FasterRCNN(config, classes, _network(config.backbone.partition(".")[0]))
+    return FasterRCNN(config, classes, _network(config.backbone.partition(".")[0]), _vit(config, pretrained=False))
+
+
+def with_pretrained_transformer(config: Config, classes: Sequence[str]) -> FasterRCNN:
+    """For stored weights that leave the frozen transformer out."""
+    return FasterRCNN(config, classes, _network(config.backbone), _vit(config, pretrained=True))
 
 
 def new_model(
@@ -33,7 +42,7 @@ def pretrained_model(config: Config, classes: Sequence[str], file: Path | None =
     """The trunk's weights come from `file`, or else from the Hugging Face hub."""
     network = _network(config.backbone, pretrained=True, file=file)
     config = config.changed({name: network.pretrained_cfg[name] for name in ("mean", "std")})
-    model = FasterRCNN(config, classes, network)
+    model = FasterRCNN(config, classes, network, _vit(config, pretrained=True))
     if file:  # timm passes over missing tensors, which would leave a random trunk
         needed = {f"{name}.weight" for name, layer in model.trunk.body.named_modules() if layer in model.trunk.convs}
         if not needed <= timm.models.load_state_dict(str(file)).keys():
@@ -45,20 +54,38 @@ def pretrained_model(config: Config, classes: Sequence[str], file: Path | None =
     return model
 
 
+def _vit(config: Config, pretrained: bool) -> Any:
+    if not config.transformer:
+        return None
+    vit = _network(config.transformer, pretrained, advice="use --preset fast, which has no transformer")
+    plain = type(vit) is VisionTransformer and vit.num_prefix_tokens == 1 and not vit.no_embed_class
+    if not plain or not isinstance(vit.norm_pre, nn.Identity) or max(config.transformer_blocks) > len(vit.blocks):
+        raise FrcnnError(f"{config.transformer} is not a plain ViT with a class token and those `transformer_blocks`.")
+    return vit
+
+
 def _check_name(name: str) -> None:
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
         raise FrcnnError(f"The backbone {name!r} is neither a file nor a timm model, such as resnet34.a1_in1k.")
 
 
-def _network(name: str, pretrained: bool = False, file: Path | None = None) -> Any:
+def _downloaded(name: str) -> str | None:
+    """Weights that were downloaded before. timm itself would ask the hub each time, and wait for it when offline."""
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    path = repository and try_to_load_from_cache(repository, "model.safetensors")
+    return path if isinstance(path, str) else None
+
+
+def _network(name: str, pretrained: bool = False, file: Path | None = None, advice: str = LOCAL_COPY) -> Any:
     _check_name(name)
     try:
-        source = {"file": str(file)} if file else None
+        stored = file or (pretrained and _downloaded(name))
+        source = {"file": str(stored)} if stored else None
         return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=source, num_classes=0)
     except Exception as error:  # the hub, its HTTP client and each file format raise their own kinds
         if file:
             raise FrcnnError(f"{file} does not hold weights for {name}.") from error
         raise FrcnnError(
             f"Could not download the weights of {name} from huggingface.co ({type(error).__name__}). "
-            "Check the connection, or give a local copy with --backbone FILE."
+            f"Check the connection, or {advice}."
         ) from error

@@ -60,6 +60,7 @@ def convert(state: dict[str, Tensor], classes: Sequence[str] | None = None, dige
         config = config.changed({"short_side": 320, "long_side": 640, "test_proposals": (150, 150)})
     model = untrained_model(config, _class_names(len(state["roi_heads.box_predictor.cls_score.bias"]) - 1, classes))
     rpn, head = model.rpn, model.head
+    assert model.pyramid
     parts: dict[str, Any] = {
         "backbone.body.": model.trunk.convs,
         "backbone.fpn.inner_blocks.": model.pyramid.lateral,

@@ -1,0 +1,69 @@
+"""Writing an ONNX file, once it has been seen to agree with its source."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from frcnn.data.dataset import Dataset, Sample
+from frcnn.deploy.graph import record
+from frcnn.deploy.quantizing import quantized
+from frcnn.deploy.runtime import OnnxModel
+from frcnn.detections import as_pixels
+from frcnn.detector import Detector
+from frcnn.errors import FrcnnError
+from frcnn.evaluation.examining import reviewed
+from frcnn.evaluation.fairness import images_to_score
+from frcnn.model.faster_rcnn import FasterRCNN
+from frcnn.model.records import Objects
+from frcnn.outputs import write_safely
+from frcnn.terminal import say
+from frcnn.training.crops import crop
+from frcnn.weights.model_file import Header
+
+CALIBRATION_IMAGES = 32
+TRIAL_SIZES = (310, 470), (520, 230)
+AGREEMENT = 0.8  # of the best boxes. Not all: a rounding error can tip a tie in NMS, and change what follows
+
+
+def write_export(detector: Detector, path: Path, dataset: Dataset | None, split: str | None, int8: bool) -> None:
+    """Calibration takes none of the images that are scored, if there are others."""
+    model, seen = detector.network, detector.seen
+    scored = set(images_to_score(dataset, split, seen.training, seen.validation)) if dataset else set()
+    graph = record(model, Header(model.config, model.classes, seen))
+    _check(model, OnnxModel(path, graph.SerializeToString()))
+    if int8 and dataset:
+        chosen = sorted(dataset.samples, key=lambda sample: (sample in scored, sample.fingerprint))[:CALIBRATION_IMAGES]
+        say(f"Calibrating on {len(chosen)} images.")
+        graph = quantized(graph, (_view(sample, model.config.tile) for sample in chosen))
+    write_safely(path, lambda file: file.write(graph.SerializeToString()))
+    if dataset:
+        before, after = (reviewed(d, dataset, split).scores for d in (detector, Detector(OnnxModel(path), seen)))
+        for name in "AP", "AP50":
+            old, new = (100 * (scores.summary[name] or 0) for scores in (before, after))
+            print(f"{before.protocol} {name} on {before.images:,} images: {old:.1f} → {new:.1f} ({new - old:+.1f})")
+
+
+def _view(sample: Sample, tile: int) -> Tensor:
+    """What the network would be given of the image."""
+    left, top, right, bottom = crop(sample, tile, np.random.default_rng(0))[1] if tile else (0, 0, None, None)
+    return as_pixels(sample.image)[:, top:bottom, left:right]
+
+
+def _check(model: FasterRCNN, copy: OnnxModel) -> None:
+    for size in TRIAL_SIZES:  # neither is the size that was recorded
+        blotches = 255 * torch.rand(1, 3, 9, 9, generator=torch.Generator().manual_seed(0))
+        image = F.interpolate(blotches, size, mode="bicubic")[0].clamp(0, 255).byte()
+        if (share := agreement(model.detect([image], 0)[0], copy.detect([image], 0)[0])) < AGREEMENT:
+            raise FrcnnError(f"The export gives only {share:.0%} of the model's own boxes, so it was not written.")
+
+
+def agreement(expected: Objects, got: Objects) -> float:
+    """The share of the 20 best expected boxes that have a twin: the same class, to 0.5 px and 0.005 of score."""
+    best = expected[torch.arange(min(20, len(expected.boxes)))]
+    assert best.scores is not None and got.scores is not None
+    twins = ((best.boxes[:, None] - got.boxes).abs() < 0.5).all(2) & (best.labels[:, None] == got.labels)
+    twins &= (best.scores[:, None] - got.scores).abs() < 0.005
+    return twins.any(1).float().mean().item() if len(twins) else float(not len(got.boxes))

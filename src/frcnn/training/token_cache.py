@@ -1,0 +1,34 @@
+"""The frozen transformer is most of a step's cost, and gives the same tokens each epoch. So they are kept."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from frcnn.data.dataset import Sample
+from frcnn.model.faster_rcnn import FasterRCNN
+from frcnn.model.inputs import ImageBatch
+from frcnn.training.batches import View, as_tensor
+
+MOST_BYTES = 1_700_000_000  # about 2,900 images; any more are worked out each time
+STEP = 1 / 8  # of the 8-bit values, which then span a normalised token's range of ±16
+
+
+class TokenCache:
+    """Tokens are rounded whether they are kept or not, so that a resumed run has the same result."""
+
+    def __init__(self, model: FasterRCNN) -> None:
+        self.model, self.room = model, MOST_BYTES
+        self.kept: dict[str, Tensor] = {}
+
+    def batch(self, batch: ImageBatch, samples: Sequence[Sample], views: Sequence[View]) -> ImageBatch:
+        """With its tokens, if the model has a transformer."""
+        return batch._replace(tokens=list(map(self._tokens, samples, views))) if self.model.transformer else batch
+
+    def _tokens(self, sample: Sample, view: View) -> Tensor:
+        """A mirrored image gets its own tokens in mirrored order, which costs nothing."""
+        if (rounded := self.kept.get(sample.fingerprint)) is None:
+            rounded = (self.model.tokens(as_tensor(view.image)) / STEP).round().clamp(-127, 127).to(torch.int8)
+            if rounded.nbytes <= self.room and not self.model.config.tile:  # no two crops are the same
+                self.kept[sample.fingerprint], self.room = rounded, self.room - rounded.nbytes
+        return (rounded.flip(1) if view.mirrored else rounded) * STEP
