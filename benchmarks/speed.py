@@ -20,10 +20,11 @@ import torch
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from frcnn import Detector, Objects, presets
+from frcnn import Detector, Objects, build, presets
 from frcnn.data import read_dataset
 from frcnn.data.images import read_image
 from frcnn.hardware import place
+from frcnn.training.fitting import fitted
 from frcnn.training.learner import Learner
 from frcnn.weights.torchvision_checkpoint import convert
 
@@ -90,12 +91,13 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=8)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
+    dataset = read_dataset(options.data)
     photos = [
         (
             torch.from_numpy(np.array(read_image(s.image))).permute(2, 0, 1),
             Objects(torch.tensor(s.boxes).float(), torch.tensor(s.labels)),
         )
-        for s in read_dataset(options.data).samples[: options.photos]
+        for s in dataset.samples[: options.photos]
     ]
     torch.manual_seed(0)
     peer = torchvision_model()
@@ -108,6 +110,9 @@ def main() -> None:
             "torchvision tuned": theirs(peer, model.device, model.precision, training),
             "frcnn": ours(model, training),
         }
+        for preset in () if training else ("balanced", "fast"):  # other networks, at the size that suits these photos
+            own = build(preset, model.classes[:20], config=fitted(presets.preset_config(preset), dataset.samples))
+            contenders[f"frcnn's {preset}"] = ours(place(own, options.device, "auto"), training)
         race(contenders, photos)
 
 

@@ -157,7 +157,7 @@ def test_nothing_is_written_inside_a_dataset_even_from_within_it(run, shapes, mo
         ("export RUN --out a.onnx --int8", "--int8 needs --data"),
         ("export RUN --out cut.onnx", "--overwrite"),
         ("export RUN --out cut.pth --overwrite", "must end in .onnx"),
-        ("explain typo.toml --model RUN --out a.html", "typo.toml is not an image"),
+        ("explain typo.toml --model RUN --out a.html", "typo.toml: is not an image"),
         ("explain unlabelled/40.png --model RUN --out a.html --data TRAIN", "not one of the labelled images"),
         ("predict unlabelled --model RUN --device cuda:9", "no device 'cuda:9'"),
         ("predict unlabelled --model RUN --out typo.toml", "typo.toml"),

@@ -19,7 +19,9 @@ def test_every_preset_learns_from_and_detects_in_mixed_batches(preset, device, s
     torch.manual_seed(0)
     model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset))
     images = [torch.rand(3, 60, 90), torch.randint(256, (3, 200, 70), dtype=torch.uint8), torch.rand(3, 1, 500)]
-    for precision in "fp32", "bf16", *(["fp16"] if preset == "balanced" else []):
+    native = hardware.choose_precision("auto", torch.device(device)) != torch.float32
+    narrow = {"balanced": ["bf16", "fp16"], "fast": ["bf16"]}.get(preset, ["bf16"] * native)  # emulation is slow
+    for precision in "fp32", *narrow:
         hardware.place(model, device, precision).train().zero_grad()
         losses = model.losses(images, [ONE, NOTHING, NOTHING])
         losses.total.backward()

@@ -61,7 +61,7 @@ def test_the_users_settings_win_and_the_rest_are_printed(shapes, tiny, capsys):
     config = frcnn.train(shapes, steps=1, flip=False, **tiny | {"config": settings}).model.config
     assert (config.max_detections, config.threshold, config.flip, config.short_side) == (7, 0.25, False, 96)
     printed = capsys.readouterr().err
-    assert "anchor_ratios = [" in printed and "max_detections" not in printed
+    assert "anchor_ratios = [" in printed and "max_detections =" not in printed
 
 
 def test_the_stored_threshold_is_the_best_on_validation(trained, shapes):

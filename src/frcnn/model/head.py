@@ -60,7 +60,7 @@ class Head(nn.Module):
         cue, hint = self.cues(features.tokens, images, boxes) if self.cues else (None, 0)
         for layer in self.hidden:
             x = layer(x) + cue if cue is not None and layer is self.hidden[0] else layer(x)
-            x = F.layer_norm(x, (layer.out_features,)).relu() if self.config.head_norm else x
+            x = F.layer_norm(x, x.shape[1:]).relu() if self.config.head_norm else x
             x = F.dropout(x, self.config.dropout, self.training)
         with torch.autocast(x.device.type, enabled=False):  # 16 bits would tie scores and coarsen boxes
             logits, deltas = self.scores(x.float()) + hint, self.deltas(x.float())

@@ -60,7 +60,7 @@ def batches(
         per_epoch, random = batches_per_epoch(samples, config), np.random.default_rng([seed, 1, number])
         epoch, place = divmod(number, per_epoch)
         if epoch < echo:
-            epoch, place = 0, random.integers(number // echo + 1) if number % echo else number // echo
+            epoch, place = 0, int(random.integers(number // echo + 1)) if number % echo else number // echo
         chosen, zoom = [samples[i] for i in plan(epoch)[place]], random.uniform(*config.zoom)
         images, targets, views = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
         return Batch(chosen, list(images), list(targets), list(views))

@@ -48,10 +48,10 @@ def evened(matrix: Tensor) -> Tensor:
         return evened(matrix.T).T
     gram = matrix @ matrix.T
     size = gram.trace() + 1e-18
-    gram, total = gram / size, None
+    gram, total = gram / size, size.rsqrt()
     for left in reversed(range(ROUNDS)):
         factor = torch.addmm(gram, gram, gram, beta=POLYNOMIAL[1], alpha=POLYNOMIAL[2])
         factor.diagonal().add_(POLYNOMIAL[0])
-        total = factor * size.rsqrt() if total is None else factor @ total
+        total = factor @ total if total.ndim else factor * total
         gram = factor @ gram @ factor if left else gram
     return total @ matrix
