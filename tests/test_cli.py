@@ -123,6 +123,21 @@ def test_no_command_replaces_a_file_unasked(run, trained, shapes):
     assert [run(*command, "--overwrite")[0] for command in repeatable] == [0] * 4
 
 
+def test_an_input_is_not_replaced_under_another_of_its_names(run, trained, shapes):
+    for folder in "photos", "alias", "photos/empty":
+        Path(folder).mkdir()
+    names = "a.png", "b" * 250 + ".bmp"
+    for name in names:
+        Image.open(shapes / "test" / "40.png").save(Path("photos", name))
+    Path("alias/a.png").hardlink_to("photos/a.png")
+    assert "replace the input" in run("predict", "photos", "--model", trained, "--out", "alias", "--overwrite")[2]
+    for _ in range(2):  # the second time, the first results lie among the inputs
+        code, out, _ = run(
+            "predict", "photos", "photos/empty", "--model", trained, "--out", "photos/out", "--overwrite"
+        )
+        assert (code, len(out.splitlines())) == (0, 2)
+
+
 def test_nothing_is_written_inside_a_dataset_even_from_within_it(run, shapes, monkeypatch):
     data = Path(shutil.copytree(shapes, "data")).resolve()
     before = contents(data)

@@ -39,6 +39,18 @@ def test_every_kind_of_image_gives_the_same_detections(detector, shapes, tmp_pat
         assert found.draw().size == image.size
 
 
+def test_a_camera_may_refill_one_buffer(detector, shapes):
+    photo = np.array(Image.open(shapes / "test" / "40.png"))
+    buffer = np.empty_like(photo)
+
+    def frames():
+        for number in range(6):
+            buffer[:] = photo if number % 2 else 125
+            yield buffer
+
+    assert [len(found) for found in detector.predict_many(frames())] == [0, len(detector.predict(photo))] * 3
+
+
 def test_score_overrides_every_floor(detector, shapes):
     everything = detector.predict(shapes / "test" / "40.png", score=0)
     assert everything.scores.min() < 0.05

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -71,13 +72,14 @@ def test_crops_keep_their_boxes_on_their_objects(shapes):
 def test_a_mostly_cut_object_is_ignored_and_a_large_one_gets_a_larger_crop():
     no, random = np.zeros(1, bool), np.random.default_rng(0)
     large = Sample(Path("a"), 500, 500, np.array([[300.0, 300, 460, 460]]), np.array([0]), no, no)
-    parts = [crop(large, 100, random)[0] for _ in range(200)]
+    parts = [crop(large, 100, random) for _ in range(200)]
     assert {part.width for part in parts if (~part.ignored).any()} == {400}
     assert {part.width for part in parts if part.ignored.any()} == {100}
 
 
 def test_a_model_that_was_trained_on_crops_predicts_in_tiles(shapes, tiny):
     frcnn.train(shapes, "run", steps=2, **tiny | {"config": tiny["config"] | {"tile": 80}})
+    assert json.loads(Path("run/metrics.jsonl").read_text())["validation_images"] == 8  # crops, of 6 images
     detector, image = frcnn.load("run"), shapes / "test" / "40.png"
     default, tiled, whole = (detector.predict(image, 0, tile).boxes.tolist() for tile in (None, 80, 0))
     assert default == tiled != whole

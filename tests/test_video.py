@@ -50,6 +50,20 @@ def test_a_bad_video_is_named_and_the_rest_go_on(run, trained, shapes):
     assert "replace the input" in run("predict", "good.mp4", "--model", trained, "--out", ".", "--overwrite")[2]
 
 
+def test_a_video_goes_on_past_a_damaged_frame_and_odd_metadata(run, trained, shapes):
+    with av.open("clip.avi", "w", metadata_encoding="latin-1") as container:
+        container.metadata["title"] = "café"
+        stream = container.add_stream("mjpeg", 25, width=160, height=120, pix_fmt="yuvj420p")
+        for number in range(6):
+            for packet in stream.encode(av.VideoFrame.from_image(Image.open(shapes / "test" / "40.png"))):
+                packet.update(b"\1" * packet.size if number == 2 else bytes(packet))
+                container.mux(packet)
+    code, _, err = run("predict", "clip.avi", "--model", trained, "--out", "out")
+    assert code == 0 and "1 of its frames" in err
+    times = [json.loads(line)["time"] for line in Path("out/clip.avi.jsonl").read_text().splitlines()]
+    assert times == [0, 0.04, 0.12, 0.16, 0.2]
+
+
 def test_stopping_a_camera_leaves_whole_files(run, trained, monkeypatch):
     """FFmpeg's endless test picture stands in for the camera. Its sides are odd, which H.264 cannot hold."""
     plain, frames = av.open, iter(range(4))
@@ -61,7 +75,7 @@ def test_stopping_a_camera_leaves_whole_files(run, trained, monkeypatch):
 
     monkeypatch.setattr(av, "open", lambda *a: plain("testsrc=s=97x65", "r", "lavfi") if a[1] == "r" else plain(*a))
     monkeypatch.setattr(frcnn.Detections, "draw", draw)
-    assert run("predict", "camera:0", "--model", trained, "--out", "out")[0] == 130
+    assert run("predict", "camera:0", "--model", trained, "--out", "out")[0] == 0
     with plain("out/camera-0.mp4") as container:
         assert len(list(container.decode(video=0))) == 4
     assert json.loads(Path("out/camera-0.jsonl").read_text().splitlines()[3])["width"] == 97

@@ -85,14 +85,17 @@ def train(
     settings, source = read_settings(config)
     options = _given(**options, data=data and Path(data).expanduser().absolute())
     options["settings"] = {**settings, **_given(batch_size=batch_size, accumulate=accumulate, flip=flip)}
+    if unknown := options.keys() - Plan.__struct_fields__:
+        raise FrcnnError(f"train has no option {min(unknown)!r}.")
     if options.get("tensorboard") and not find_spec("tensorboard"):
         raise FrcnnError("TensorBoard logs need its package: pip install tensorboard")
     if resume:
         if out and out.resolve() != resume.resolve():
             raise FrcnnError(f"A resumed run stays in its own folder, {resume}, so it takes no --out.")
         from frcnn.training import launch
+        from frcnn.views.report import write_report
 
-        return launch.resume(resume, options, began)
+        return launch.resume(resume, options, began, write_report)
     if not data:
         raise FrcnnError("Give a dataset to train on, or a run to --resume.")
     if options.get("init", "backbone") == "backbone":
@@ -103,8 +106,9 @@ def train(
     material = plan.read()
 
     from frcnn.training import launch
+    from frcnn.views.report import write_report
 
-    return launch.start(plan, material, out, overwrite, began)
+    return launch.start(plan, material, out, overwrite, began, write_report)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -163,6 +167,8 @@ def explain(
         if unknown := {dataset.classes[label] for label in same[0].labels[truth.labels < 0]}:
             say(f"The model does not know these classes, so they are left out: {', '.join(sorted(unknown))}")
         truth = truth.where(truth.labels >= 0)
+    if detector.model.config.tile:
+        say("This model predicts in tiles. The page shows one look at the whole image, so its boxes will differ.")
     write_explanation(out, detector.network, image, pixels, truth)
 
 
@@ -179,8 +185,8 @@ def export(
 ) -> None:
     """Write a model as one ONNX file. With `data`, both are scored; `int8` also calibrates on it."""
     _refuse_to_replace(out := Path(out), ".onnx", overwrite)
-    if int8 and not data:
-        raise FrcnnError("--int8 needs --data, with images like those that the model will see.")
+    if (int8 or split) and not data:
+        raise FrcnnError(f"--{'int8' if int8 else 'split'} needs --data, with labelled images like those to come.")
     deploy.require("onnx", "onnxscript", "onnxruntime")
     dataset = read_dataset(Path(data), **reading) if data else None
     from frcnn.deploy.exporting import write_export

@@ -43,9 +43,7 @@ class Detections:
     def draw(self) -> Image.Image:
         from frcnn.views.drawing import draw_boxes
 
-        pixels = as_pixels(self.source).cpu()
-        pixels = (pixels * 255).round().byte() if pixels.is_floating_point() else pixels
-        return draw_boxes(Image.fromarray(pixels.permute(1, 2, 0).numpy()), self.boxes, self.names, self.scores)
+        return draw_boxes(Image.fromarray(as_array(as_pixels(self.source))), self.boxes, self.names, self.scores)
 
     def as_record(self) -> dict[str, Any]:
         """As in predictions.json."""
@@ -61,6 +59,19 @@ class Detections:
         return Sample(
             image, *self.size, self.boxes.astype(float), self.labels, no, no, scores=self.scores.astype(float)
         )
+
+
+def as_target(sample: Sample, boxes: NDArray) -> Objects:
+    """The sample's objects, with `boxes` as their places."""
+    ignored = sample.ignored
+    kept, regions = (torch.from_numpy(boxes[which].astype(np.float32)) for which in (~ignored, ignored))
+    return Objects(kept, torch.from_numpy(sample.labels[~ignored]), ignored=regions)
+
+
+def as_array(pixels: torch.Tensor) -> NDArray[np.uint8]:
+    """From what `as_pixels` gives, back to (H, W, 3)."""
+    pixels = (pixels * 255).round().clamp(0, 255).byte() if pixels.is_floating_point() else pixels
+    return pixels.permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def as_pixels(source: Source) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, islice
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import torch
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 METRIC_FLOOR = 0.001  # metrics need the unsure detections too
 GPU_BATCH = 8
+LARGE = 50_000_000  # values in an image, above which it is not batched
 LEAST_TILE = 32  # px
 
 
@@ -71,9 +73,11 @@ class Detector:
         agnostic: bool = False,
     ) -> Iterator[Detections]:
         """`predict` for each image, in order. A GPU takes images of one size together, which changes no result."""
-        loaded = prefetched(lambda image: (image, as_pixels(image)), images)
-        for _, alike in groupby(loaded, key=lambda pair: pair[1].shape):
-            while batch := list(islice(alike, GPU_BATCH if self.model.device.type == "cuda" else 1)):
+        if isinstance(images, str | PathLike):
+            raise FrcnnError("predict_many takes a list of images. For one, use predict.")
+        at_once = GPU_BATCH if self.model.device.type == "cuda" else 1
+        for shape, alike in groupby(_loaded(images, copy=at_once > 1), key=lambda pair: pair[1].shape):
+            while batch := list(islice(alike, at_once if shape.numel() < LARGE else 1)):
                 yield from self._detect(batch, score, tile, only, agnostic)
 
     @torch.no_grad()
@@ -90,12 +94,14 @@ class Detector:
         regions = Objects(boxes, torch.zeros_like(scores, dtype=torch.long), scores).scaled(1 / x, 1 / y, model.device)
         return Detections.of(regions, ["object"], (pixels.shape[2], pixels.shape[1]), image)
 
-    def examine(self, truth: Sample, image: Source, batch: ImageBatch | None = None) -> tuple[Sample, Evidence | None]:
+    def examine(self, truth: Sample, image: Source | ImageBatch) -> tuple[Sample, Evidence | None]:
         """Predictions in the form that the metrics take, and how near each stage came to the labelled objects."""
-        if self.model.config.tile or not isinstance(self.model, FasterRCNN):
-            return self.predict(image, METRIC_FLOOR).as_sample(truth.image), None
-        (stages,) = self.model.stages(batch or [as_pixels(image)], METRIC_FLOOR)
-        found = Detections.of(stages.found, self.classes, (truth.width, truth.height), image)
+        if not isinstance(image, ImageBatch):
+            if self.model.config.tile or not isinstance(self.model, FasterRCNN):
+                return self.predict(image, METRIC_FLOOR).as_sample(truth.image), None
+            image = self.model.batch([as_pixels(image)])
+        (stages,) = self.network.stages(image, METRIC_FLOOR)
+        found = Detections.of(stages.found, self.classes, (truth.width, truth.height), truth.image)
         return found.as_sample(truth.image), gather(stages, truth.boxes, truth.labels)
 
     def _detect(
@@ -134,3 +140,14 @@ class Detector:
             raise FrcnnError(f"A tile is at least {LEAST_TILE} pixels, or 0 for none.")
         if isinstance(only, str) or not set(only or ()) <= set(self.classes):
             raise FrcnnError(f"{only!r} is not a list of the model's classes, which are: {', '.join(self.classes)}.")
+
+
+def _loaded(images: Iterable[Source], copy: bool) -> Iterator[tuple[Source, torch.Tensor]]:
+    """Files are decoded ahead. Images in memory are not taken early, since a camera may refill one buffer each time."""
+    for are_files, run in groupby(images, key=lambda image: isinstance(image, str | PathLike)):
+        if are_files:
+            yield from prefetched(lambda file: (file, as_pixels(file)), run, lambda read: read[1].shape[1:])
+        else:
+            for image in run:
+                pixels = as_pixels(image).clone() if copy else as_pixels(image)
+                yield pixels if copy else image, pixels

@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,9 @@ Record = dict[str, Any]
 def draw_files(detector: Detector, sources: Sources, out: Path, overwrite: bool, **how: Any) -> list[Record]:
     """One record for each file that could be read; the others are named. `how` goes to `Detector.predict`."""
     drawn = output_paths(sources, out)
-    inputs = {source.resolve() for source in drawn if isinstance(source, Path)}
-    if clashes := inputs & {path.resolve() for path in drawn.values()}:
-        raise FrcnnError(f"A drawn copy would replace the input {min(clashes)}. Choose another --out.")
+    inputs = {_identity(source): source for source in drawn if isinstance(source, Path)}
+    if clashes := (inputs.keys() - {None}) & set(map(_identity, drawn.values())):
+        raise FrcnnError(f"A drawn copy would replace the input {inputs[clashes.pop()]}. Choose another --out.")
     lines = {video: drawn[video].with_suffix(".jsonl") for video in sources.videos}
     refuse_existing([out / RESULTS, *drawn.values(), *lines.values()], overwrite)
     for folder in {path.parent for path in drawn.values()}:
@@ -42,7 +43,7 @@ def draw_files(detector: Detector, sources: Sources, out: Path, overwrite: bool,
 
     records: list[Record] = []
     try:
-        for record in prefetched(draw, _predictions(detector, sources.images, how)):
+        for record in prefetched(draw, _predictions(detector, sources.images, how), itemgetter("width", "height")):
             records.append(record)
         for video in sources.videos:
             from frcnn.video import annotate
@@ -50,12 +51,18 @@ def draw_files(detector: Detector, sources: Sources, out: Path, overwrite: bool,
             try:
                 most = annotate(video, partial(detector.predict_many, **how), drawn[video], lines[video])
                 records.append({"video": str(video), "frames": str(lines[video]), "most": dict(most)})
-            except FrcnnError as error:
+            except (FrcnnError, OSError) as error:
                 say(f"Skipped: {error}")
     finally:
         if records:
             write_safely(out / RESULTS, lambda file: file.write(json.dumps(records).encode()))
+            say(f"The results are in {out}")
     return records
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file: through links, or in another letter case."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else None
 
 
 def label_files(
@@ -76,6 +83,8 @@ def label_files(
     ]
     for remark in write([sample for _, sample in results]) if results else ():
         say(remark)
+    if results:
+        say(f"The labels are in {out}")
     return [record for record, _ in results]
 
 
@@ -83,7 +92,8 @@ def _predictions(detector: Detector, images: Sequence[Path], how: dict[str, Any]
     paths: deque[Path] = deque()
 
     def readable() -> Iterator[np.ndarray]:
-        for path, image in tracked(zip(images, prefetched(_read_or_name, images), strict=True), len(images)):
+        read = prefetched(_read_or_name, images, lambda image: () if image is None else image.shape[:2])
+        for path, image in tracked(zip(images, read, strict=True), len(images)):
             if image is not None:
                 paths.append(path)
                 yield image

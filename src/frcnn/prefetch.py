@@ -1,5 +1,6 @@
 """Decoding images in threads, ahead of the model. Pillow releases the GIL, and threads work alike on every system."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -10,15 +11,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS = min(8, max(1, (os.cpu_count() or 1) // 2))
+MOST_PIXELS = 100_000_000  # in the images that are loaded ahead
 
 
-def prefetched(load: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """`map(load, items)`, in order, and only a few items ahead so that memory stays flat."""
+def prefetched(
+    load: Callable[[Item], Result], items: Iterable[Item], size: Callable[[Result], Iterable[int]] = lambda _: ()
+) -> Generator[Result, None, None]:
+    """`map(load, items)`, in order, a few items ahead: fewer, or none, where the last result's `size` was large."""
     waiting: deque[Future[Result]] = deque()
+    ahead = 0
     with ThreadPoolExecutor(THREADS) as pool:
         for item in items:
             waiting.append(pool.submit(load, item))
-            if len(waiting) > THREADS:
-                yield waiting.popleft().result()
+            while len(waiting) > ahead:
+                result = waiting.popleft().result()
+                ahead = min(THREADS, MOST_PIXELS // (math.prod(size(result)) + 1))
+                yield result
         while waiting:
             yield waiting.popleft().result()

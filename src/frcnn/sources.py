@@ -14,6 +14,7 @@ from frcnn.errors import FrcnnError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".flv", ".3gp"}
 CAMERA = "camera:"
+LONGEST_STEM = 230  # bytes: most disks take names of 255
 
 
 class Sources(NamedTuple):
@@ -21,23 +22,24 @@ class Sources(NamedTuple):
     videos: list[Path | str]  # a camera is its name
 
 
-def gather(names: Sequence[str | Path]) -> Sources:
+def gather(names: Sequence[str | Path], out: Path | None = None) -> Sources:
     """Each file once. Patterns are expanded here, because Windows' shells leave them alone."""
     files: dict[Path, Path] = {}
     cameras = [str(name).removeprefix(CAMERA) for name in names if str(name).startswith(CAMERA)]
     for path in (Path(name).expanduser() for name in names if not str(name).startswith(CAMERA)):
         if path.is_dir():
             found = [file for file in walk(path) if is_image(file) or _is_video(file)]
+            if out and path.resolve() in out.resolve().parents:  # earlier results are not input
+                found = [file for file in found if not file.resolve().is_relative_to(out.resolve())]
         elif path.exists():
             found = [path]
-        else:
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (it may be absolute)
+        elif matches := sorted(map(Path, glob.glob(str(path), recursive=True))):  # noqa: PTH207 (it may be absolute)
             found = [file for file in matches if is_image(file) or _is_video(file)]
-        if not found:
-            raise FrcnnError(
-                f"There are no images or videos in {path}." if path.exists() else f"{path} does not exist."
-            )
+        else:
+            raise FrcnnError(f"{path} does not exist.")
         files |= {file.absolute(): file for file in found}
+    if not files and not cameras:
+        raise FrcnnError(f"There are no images or videos in {', '.join(map(str, names))}.")
     videos: list[Path | str] = [*filter(_is_video, files.values()), *cameras]
     if videos and not find_spec("av"):
         raise FrcnnError(f"Video, such as {videos[0]}, needs PyAV: pip install av")
@@ -57,6 +59,7 @@ def output_paths(sources: Sources, out: Path) -> dict[Path | str, Path]:
             writable = (".mp4",) if _is_video(source) else (".jpg", ".jpeg", ".png")
             name = source.name if source.suffix.lower() in writable else source.name + writable[0]
             path = out.joinpath(*folders[source][shared:], name)
+            path = path.with_stem(os.fsencode(path.stem)[:LONGEST_STEM].decode(errors="ignore") or "_")
         while str(path).casefold() in taken:
             path = path.with_stem(f"{path.stem}_")
         taken.add(str(path).casefold())

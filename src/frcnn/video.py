@@ -4,8 +4,9 @@ import json
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -16,9 +17,10 @@ from numpy.typing import NDArray
 
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
-from frcnn.terminal import tracked
+from frcnn.terminal import say, tracked
 
 CAMERA_DRIVERS = {"win32": ("dshow", "video={}"), "darwin": ("avfoundation", "{}"), "linux": ("v4l2", "/dev/video{}")}
+ALONE = {"protocol_whitelist": "none"}  # a playlist may not name other files or addresses
 TICK = Fraction(1, 90_000)  # of the written video's clock, in seconds
 
 Predict = Callable[[Iterable[NDArray]], Iterator[Detections]]
@@ -27,42 +29,60 @@ Predict = Callable[[Iterable[NDArray]], Iterator[Detections]]
 def annotate(source: Path | str, predict: Predict, drawn: Path, lines: Path) -> Counter[str]:
     """Write a video with boxes, and a line of JSON for each frame. Gives the most of each class in any one frame.
 
-    A `source` that is not a path is a camera. Whatever ends the stream, both files are whole up to there.
+    A `source` that is not a path is a camera, which Ctrl-C ends. Whatever ends the stream, both files are whole.
     """
-    most, times = Counter[str](), deque[float]()
-
-    def upright_frames(stream: VideoStream) -> Iterator[NDArray]:
-        first = None
-        for number, frame in enumerate(container.decode(stream)):
-            time = float(number / rate if frame.pts is None else frame.time)
-            first = time if first is None else first
-            times.append(time - first)
-            width = round(frame.width * (stream.sample_aspect_ratio or 1))
-            yield np.rot90(frame.to_ndarray(format="rgb24", width=width), round(frame.rotation / 90))
-
+    name, most, times = source if isinstance(source, Path) else f"camera:{source}", Counter[str](), deque[float]()
     try:
-        with _opened(source) as container:
+        with _opened(source) as container, ExitStack() as outputs:
             if not container.streams.video:
-                raise FrcnnError(f"{source} holds no video.")
+                raise FrcnnError(f"{name} holds no video.")
             stream = container.streams.video[0]
             rate = stream.average_rate or stream.guessed_rate or Fraction(25)
             total = stream.frames or round((container.duration or 0) / av.time_base * rate)
-            with _writer(drawn, rate) as write, lines.open("w", encoding="utf-8", buffering=1) as file:
-                for number, found in enumerate(tracked(predict(upright_frames(stream)), total)):
-                    time = times.popleft()
+            frames = _upright(_decoded(container, name), stream, rate, times)
+            if (first := next(frames, None)) is None:
+                raise FrcnnError(f"{name} has no frame that can be read.")
+            write = outputs.enter_context(_writer(drawn, rate, *first.shape[:2]))
+            file = outputs.enter_context(lines.open("w", encoding="utf-8", buffering=1))
+            with suppress(*[KeyboardInterrupt] * isinstance(source, str)):
+                for number, found in enumerate(tracked(predict(chain([first], frames)), total)):
+                    write(np.asarray(found.draw()), time := times.popleft())
                     print(json.dumps({"frame": number, "time": round(time, 4), **found.as_record()}), file=file)
-                    write(np.asarray(found.draw()), time)
                     most |= Counter(found.names)
     except av.FFmpegError as error:
-        name = source if isinstance(source, Path) else f"camera:{source}"
         raise FrcnnError(f"{name} cannot be read or written as video: {error.strerror}") from error
     return most
+
+
+def _decoded(container: InputContainer, name: object) -> Iterator[av.VideoFrame]:
+    """As a player does, this goes on past damage."""
+    damaged = 0
+    for packet in container.demux(video=0):
+        try:
+            yield from (frame for frame in packet.decode() if isinstance(frame, av.VideoFrame))
+        except av.InvalidDataError:
+            damaged += 1
+    if damaged:
+        say(f"{name} is damaged: {damaged:,} of its frames were left out.")
+
+
+def _upright(
+    frames: Iterable[av.VideoFrame], stream: VideoStream, rate: Fraction, times: deque[float]
+) -> Iterator[NDArray]:
+    """RGB with square pixels, as a player shows it. Each frame's time since the first is added to `times`."""
+    start = None
+    for number, frame in enumerate(frames):
+        time = float(number / rate if frame.pts is None else frame.time)
+        start = time if start is None else start
+        times.append(time - start)
+        width = round(frame.width * (stream.sample_aspect_ratio or 1))
+        yield np.rot90(frame.to_ndarray(format="rgb24", width=width), round(frame.rotation / 90))
 
 
 @contextmanager
 def _opened(source: Path | str) -> Iterator[InputContainer]:
     if isinstance(source, Path):  # as an open file, so that no name is taken for a URL
-        with source.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
+        with source.open("rb") as file, av.open(file, "r", options=ALONE, metadata_errors="ignore") as container:
             yield container
     else:
         driver, name = CAMERA_DRIVERS[sys.platform]
@@ -71,18 +91,15 @@ def _opened(source: Path | str) -> Iterator[InputContainer]:
 
 
 @contextmanager
-def _writer(path: Path, rate: Fraction) -> Iterator[Callable[[NDArray, float], None]]:
-    """H.264, with each frame at its own time, since a phone's frame rate varies."""
+def _writer(path: Path, rate: Fraction, height: int, width: int) -> Iterator[Callable[[NDArray, float], None]]:
+    """H.264, which needs even sides. Each frame is at its own time, since a phone's frame rate varies."""
     with av.open(str(path.absolute()), "w") as container:
         stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "veryfast"})
+        stream.height, stream.width = height + height % 2, width + width % 2
         stream.codec_context.time_base, last = TICK, -1
 
         def write(pixels: NDArray, time: float) -> None:
             nonlocal last
-            if last < 0:
-                stream.height, stream.width = (
-                    side + side % 2 for side in pixels.shape[:2]
-                )  # the codec needs even ones
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.time_base, frame.pts = TICK, (last := max(last + 1, round(time / TICK)))
             container.mux(stream.encode(frame))
@@ -90,4 +107,4 @@ def _writer(path: Path, rate: Fraction) -> Iterator[Callable[[NDArray, float], N
         try:
             yield write
         finally:
-            container.mux(stream.encode() if last >= 0 else [])
+            container.mux(stream.encode())

@@ -50,6 +50,11 @@ def test_why_an_object_was_missed(anchor, rois, found, reason):
     assert outcome(truth, detections, evidence, 0.5).missed.get(0) == reason
 
 
+def test_a_class_that_the_model_lacks_is_its_own_reason():
+    evidence = gather(stages(BOX, [(BOX, BOX, [0.1, 0.1])]), np.array([BOX], float), np.array([-1]))
+    assert outcome(sample([BOX], [2]), sample([], [], []), evidence, 0.5).missed == {0: "unknown class"}
+
+
 def test_confusion_counts_each_object_and_each_false_alarm_once():
     truth = sample([BOX, FAR, [200, 0, 300, 99], [0, 200, 99, 300]], [0, 0, 1, 1], difficult=[3])
     boxes = [BOX, NEAR, FAR, [0, 200, 99, 300], [200, 0, 300, 99]]
@@ -76,4 +81,4 @@ def test_evals_totals_agree_with_the_detectors_own_results(trained, shapes):
     scores = frcnn.evaluate(detector, shapes, "test")
     assert scores.proposal_recall[10] == {iou: np.mean(np.array(ious) >= iou) for iou in (0.5, 0.6, 0.7, 0.8, 0.9)}
     assert scores.missed["low score"] == sum(scores.missed.values()) == 16
-    assert "16  low score      lower --score" in str(scores)
+    assert "16  low score      predict with a lower" in str(scores)

@@ -10,6 +10,7 @@ import torch
 import frcnn
 from frcnn import FrcnnError, presets
 from frcnn.data import read_dataset
+from frcnn.data.files import FileError
 from frcnn.training.batches import batches
 from frcnn.training.budget import Budget
 from frcnn.training.learner import Learner
@@ -109,6 +110,11 @@ def test_init_keeps_what_was_learnt_of_each_class_by_name(trained, shapes, tiny)
         frcnn.train(shapes, init=trained, preset="mobilenet-fpn")
 
 
+def test_init_keeps_the_anchors_even_where_a_preset_is_named(trained, shapes, tiny):
+    tuned = frcnn.train(shapes, init=trained, preset="fast", steps=1, config=tiny["config"])
+    assert tuned.model.config.anchor_ratios == frcnn.load(trained).model.config.anchor_ratios != (0.5, 1, 2)
+
+
 def test_init_keeps_each_classs_own_box_layer():
     source = frcnn.build("mobilenet-fpn", ["a", "b", "c"], pretrained=False)
     model = adapted(source, source.config, ["c", "a"])
@@ -152,8 +158,9 @@ def test_held_out_images_that_the_first_model_knows_are_trained_on(shapes, tiny)
 
 def test_an_image_that_fails_to_decode_is_named_and_the_run_goes_on(shapes, tiny, monkeypatch, capsys):
     def damaged(path, at_least):
-        raise FrcnnError(f"{path} is damaged")
+        raise FileError(path, "is damaged")
 
-    monkeypatch.setattr("frcnn.training.batches.read_image", damaged)
+    monkeypatch.setattr("frcnn.data.images.read_image", damaged)
     frcnn.train(shapes, "run", steps=2, **tiny)
-    assert "png is damaged" in capsys.readouterr().err and records(Path("run"))[0]["head_box"] == 0
+    assert "png: is damaged" in capsys.readouterr().err and records(Path("run"))[0]["head_box"] == 0
+    assert frcnn.evaluate("run", shapes, "test").per_class["red"]["objects"] == 0

@@ -56,9 +56,9 @@ def test_an_evaluations_report_shows_what_went_wrong(opened, trained, shapes):
     page = opened("report.html")
     assert page.locator("#confusion tbody th").all_inner_texts() == [HOSTILE, "blue", "red", "nothing"]
     assert page.locator("#confusion tbody tr").first.locator("td").all_inner_texts() == ["", "", "1", ""]
-    assert page.locator("#worst figcaption").first.inner_text() == "40.png · 1 wrong class"
+    assert page.locator("#worst figcaption").first.inner_text() == "40.png · 1 unknown class"
     assert page.locator("#worst img").first.evaluate("image => image.naturalWidth") == 640
-    assert "wrong class" in page.locator("#missed").inner_text()
+    assert "unknown class" in page.locator("#missed").inner_text()
 
 
 def test_the_explanation_shows_the_models_own_results(opened, trained, shapes, monkeypatch):

@@ -63,7 +63,7 @@ def eval(
 def predict(
     sources: list[str], to: str | None, out: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
-    files = gather(sources)
+    files = gather(sources, out)
     if to and files.videos:
         raise FrcnnError(f"--to writes labels for images, and {files.videos[0]} is a video.")
     from frcnn.predicting import draw_files, label_files
@@ -76,8 +76,6 @@ def predict(
         else:
             records = draw_files(detector, files, folder, overwrite, **options)
     print(json.dumps(records) if as_json else "\n".join(map(_summary, records)))
-    if records:
-        say(f"The results are in {folder}")
     if len(records) < (total := len(files.images) + len(files.videos)):
         raise FrcnnError(f"{total - len(records):,} of {total:,} files could not be read.")
 

@@ -24,6 +24,7 @@ class Sample:
     scores: NDArray[np.float64] | None = None  # (N,): only where the objects are predictions
     fingerprint: str = ""  # a short hash of the image file's content, which outlives a move or a new name
     image_id: int | str | None = None  # COCO's
+    window: tuple[float, ...] = (0, 0, 1, 1)  # for a crop: the part of the file's image, in shares of its sides
 
     @property
     def ignored(self) -> NDArray[np.bool_]:

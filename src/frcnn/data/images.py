@@ -14,7 +14,9 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from frcnn.data.dataset import Sample
 from frcnn.data.files import FileError, walk
+from frcnn.terminal import say
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".heif"}
@@ -62,6 +64,26 @@ def read_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Ima
             width, height = max(at_least[0], 1), max(at_least[1], 1)
             image.draft(None, (height, width) if _orientation(image) >= 5 else (width, height))
         return upright_rgb(image)
+
+
+def read_sample(sample: Sample, scale: float = 1) -> tuple[Sample, Image.Image]:
+    """A labelled image or crop, at no less than `scale` times its size unless that is above 1.
+
+    Damage in the middle of a file shows only in decoding. Such an image is named and comes back blank, with no objects,
+    since it must not end a run. A lost disk does.
+    """
+    left, top, right, bottom = sample.window
+    try:
+        needed = round(scale * sample.width / (right - left)), round(scale * sample.height / (bottom - top))
+        image = read_image(sample.image, needed)
+    except FileError as error:
+        if not sample.image.is_file():
+            raise
+        say(f"Skipped: {error}", by_all=True)
+        return sample.where(np.zeros(len(sample.labels), bool)), Image.new("RGB", (sample.width, sample.height))
+    if sample.window != (0, 0, 1, 1):
+        image = image.crop((left * image.width, top * image.height, right * image.width, bottom * image.height))
+    return sample, image
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:

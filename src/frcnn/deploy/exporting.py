@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from frcnn.data.dataset import Dataset, Sample
+from frcnn.data.dataset import Dataset
+from frcnn.data.images import read_sample
 from frcnn.deploy.graph import record
 from frcnn.deploy.quantizing import quantized
 from frcnn.deploy.runtime import OnnxModel
@@ -15,12 +14,11 @@ from frcnn.detections import as_pixels
 from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
 from frcnn.evaluation.examining import reviewed
-from frcnn.evaluation.fairness import images_to_score
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.model.records import Objects
 from frcnn.outputs import write_safely
 from frcnn.terminal import say
-from frcnn.training.crops import crop
+from frcnn.training.crops import fixed_crops
 from frcnn.weights.model_file import Header
 
 CALIBRATION_IMAGES = 32
@@ -31,25 +29,21 @@ AGREEMENT = 0.8  # of the best boxes. Not all: a rounding error can tip a tie in
 def write_export(detector: Detector, path: Path, dataset: Dataset | None, split: str | None, int8: bool) -> None:
     """Calibration takes none of the images that are scored, if there are others."""
     model, seen = detector.network, detector.seen
-    scored = set(images_to_score(dataset, split, seen.training, seen.validation)) if dataset else set()
+    before = reviewed(detector, dataset, split) if dataset else None
     graph = record(model, Header(model.config, model.classes, seen))
     _check(model, OnnxModel(path, graph.SerializeToString()))
-    if int8 and dataset:
-        chosen = sorted(dataset.samples, key=lambda sample: (sample in scored, sample.fingerprint))[:CALIBRATION_IMAGES]
+    if int8 and dataset and before:
+        scored = {sample.image for sample in before.truth}
+        chosen = sorted(dataset.samples, key=lambda s: (s.image in scored, s.fingerprint))[:CALIBRATION_IMAGES]
         say(f"Calibrating on {len(chosen)} images.")
-        graph = quantized(graph, (_view(sample, model.config.tile) for sample in chosen))
+        views = fixed_crops(chosen, model.config)[:CALIBRATION_IMAGES]
+        graph = quantized(graph, (as_pixels(read_sample(view)[1]) for view in views))
     write_safely(path, lambda file: file.write(graph.SerializeToString()))
-    if dataset:
-        before, after = (reviewed(d, dataset, split).scores for d in (detector, Detector(OnnxModel(path), seen)))
+    if dataset and before:
+        after = reviewed(Detector(OnnxModel(path), seen), dataset, split).scores
         for name in "AP", "AP50":
-            old, new = (100 * (scores.summary[name] or 0) for scores in (before, after))
-            print(f"{before.protocol} {name} on {before.images:,} images: {old:.1f} → {new:.1f} ({new - old:+.1f})")
-
-
-def _view(sample: Sample, tile: int) -> Tensor:
-    """What the network would be given of the image."""
-    left, top, right, bottom = crop(sample, tile, np.random.default_rng(0))[1] if tile else (0, 0, None, None)
-    return as_pixels(sample.image)[:, top:bottom, left:right]
+            old, new = (100 * (scores.summary[name] or 0) for scores in (before.scores, after))
+            print(f"{after.protocol} {name} on {after.images:,} images: {old:.1f} → {new:.1f} ({new - old:+.1f})")
 
 
 def _check(model: FasterRCNN, copy: OnnxModel) -> None:

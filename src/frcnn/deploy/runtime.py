@@ -8,6 +8,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
+from frcnn.detections import as_array
 from frcnn.errors import FrcnnError
 from frcnn.model.records import Objects
 from frcnn.weights.model_file import decode_header
@@ -38,6 +39,4 @@ class OnnxModel:
 
 
 def inputs(image: Tensor, min_score: float) -> dict[str, np.ndarray]:
-    pixels = (image * 255).round().clamp(0, 255).byte() if image.is_floating_point() else image
-    values = pixels.permute(1, 2, 0).contiguous().cpu().numpy(), np.array(min_score, np.float32)
-    return dict(zip(INPUTS, values, strict=True))
+    return dict(zip(INPUTS, (as_array(image), np.array(min_score, np.float32)), strict=True))

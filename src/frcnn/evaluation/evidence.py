@@ -19,7 +19,9 @@ class Evidence(NamedTuple):
 
     anchor: NDArray  # the best IoU of any anchor
     ranks: NDArray  # (G, IOUS): how many proposals it takes to reach each IoU; infinite if none does
-    score: NDArray  # the best score for its class of any box that fits it, before NMS; −1 if no box does
+    score: (
+        NDArray  # the best score for its class of any box that fits it, before NMS; −1 if none; NaN for a class unknown
+    )
 
 
 def gather(stages: Stages, boxes: NDArray, labels: NDArray) -> Evidence:
@@ -32,8 +34,9 @@ def gather(stages: Stages, boxes: NDArray, labels: NDArray) -> Evidence:
         reached = (iou(some, stages.proposals.boxes)[:, None] >= wanted).cumsum(2) > 0
         ranks = torch.where(reached.any(2), 1.0 + (~reached).sum(2), torch.inf)
         offered, scores = (field[:, kinds].transpose(0, 1) for field in stages.verdicts)
-        scores = torch.where(iou(some, offered) >= IOUS[0], scores * (kinds[:, None] >= 0), -1)
-        parts.append((iou(some, anchors).amax(1), ranks, torch.nn.functional.pad(scores, (0, 1), value=-1).amax(1)))
+        scores = torch.where(iou(some, offered) >= IOUS[0], scores, -1)
+        best = torch.nn.functional.pad(scores, (0, 1), value=-1).amax(1)
+        parts.append((iou(some, anchors).amax(1), ranks, torch.where(kinds >= 0, best, torch.nan)))
     return Evidence(*(torch.cat(field).cpu().numpy() for field in zip(*parts, strict=True)))
 
 

@@ -1,7 +1,7 @@
 """Running a detector over a dataset, to score it."""
 
 from frcnn.data.dataset import Dataset
-from frcnn.detections import as_pixels
+from frcnn.data.images import read_sample
 from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
 from frcnn.evaluation import Metric
@@ -20,10 +20,10 @@ def reviewed(detector: Detector, dataset: Dataset, split: str | None, metric: Me
             names = ", ".join(detector.classes)
             raise FrcnnError(f"The model knows none of the classes in {dataset.root}. It has: {names}.")
         say(f"The model does not know these classes, so they score 0: {', '.join(unknown)}")
-    found, evidence = [], []
-    for sample, pixels in tracked(prefetched(lambda sample: (sample, as_pixels(sample.image)), truth), len(truth)):
-        predicted, seen = detector.examine(in_classes(sample, dataset.classes, detector.classes), pixels)
-        predicted = in_classes(predicted, detector.classes, dataset.classes)
-        found.append(predicted.where(predicted.labels >= 0))
-        evidence.append(seen)
-    return Review(truth, found, evidence, dataset.classes, detector.model.config, detector.threshold, metric)
+    results = []
+    for sample, image in tracked(prefetched(read_sample, truth, lambda read: read[1].size), len(truth)):
+        found, evidence = detector.examine(in_classes(sample, dataset.classes, detector.classes), image)
+        found = in_classes(found, detector.classes, dataset.classes)
+        results.append((sample, found.where(found.labels >= 0), evidence))
+    read, predictions, seen = zip(*results, strict=True)
+    return Review(read, predictions, seen, dataset.classes, detector.model.config, detector.threshold, metric)

@@ -83,6 +83,8 @@ def outcome(truth: Sample, found: Sample, evidence: Evidence | None, threshold: 
 def _reason(evidence: Evidence, number: int, threshold: float, mistaken: bool, loose: bool) -> str:
     """Works back from the last stage to the first one that lost the object."""
     anchor, ranks, score = (field[number] for field in evidence)
+    if np.isnan(score):
+        return "unknown class"
     if score > threshold:
         return "suppressed"
     if mistaken:

@@ -11,11 +11,12 @@ from frcnn.data.dataset import Sample
 
 Metric = Literal["coco", "voc07", "voc12"]
 REMEDIES = {  # for each reason that an object is missed, in the order of the detector's stages
+    "unknown class": "train on images of this class",
     "no anchor fits": "train with other `anchor_sizes` or `anchor_ratios`, or a larger `short_side`",
     "not proposed": "raise `test_proposals`, or train for longer",
     "wrong class": "label more examples of the classes that are confused",
     "loose box": "train for longer or with a larger `short_side`, and check that the labels are tight",
-    "low score": "lower --score, or train for longer",
+    "low score": "predict with a lower --score, or train for longer",
     "suppressed": "raise `nms` or `max_detections`",
 }
 

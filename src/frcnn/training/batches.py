@@ -11,12 +11,11 @@ from PIL import Image
 
 from frcnn.config import Config
 from frcnn.data.dataset import Sample
-from frcnn.data.images import read_image
-from frcnn.errors import FrcnnError
+from frcnn.data.images import read_sample
+from frcnn.detections import as_pixels, as_target
 from frcnn.model.inputs import resized_size
 from frcnn.model.records import Objects
 from frcnn.prefetch import prefetched
-from frcnn.terminal import say
 from frcnn.training.crops import crop
 
 PATCH = 14  # px, of DINOv2: an image is decoded with at least the detail that its patches hold
@@ -71,41 +70,14 @@ def batches(
 def augment(
     sample: Sample, config: Config, zoom: float, random: np.random.Generator
 ) -> tuple[torch.Tensor, Objects, View]:
-    part, window = crop(sample, config.tile, random) if config.tile else (sample, None)
-    size = resized_size(part.height, part.width, config)
-    finest = max(
-        config.zoom[1] * size[1] / part.width, PATCH * (config.transformer_tokens / part.width / part.height) ** 0.5
-    )
-    part, whole = read_or_blank(part, at_least=(round(sample.width * finest), round(sample.height * finest)))
-    if window:  # a JPEG that was decoded smaller is cut to the nearest pixel
-        whole = whole.crop(tuple(np.multiply(window, whole.size * 2) / ((sample.width, sample.height) * 2)))
+    sample = crop(sample, config.tile, random) if config.tile else sample
+    size = resized_size(sample.height, sample.width, config)
+    for_patches = PATCH * (config.transformer_tokens / sample.width / sample.height) ** 0.5
+    sample, decoded = read_sample(sample, max(config.zoom[1] * size[1] / sample.width, for_patches))
     height, width = (max(1, round(side * zoom)) for side in size)
-    image = whole.resize((width, height), Image.Resampling.BILINEAR)
-    boxes = part.boxes * np.tile([width / part.width, height / part.height], 2)
+    image = decoded.resize((width, height), Image.Resampling.BILINEAR)
+    boxes = sample.boxes * np.tile([width / sample.width, height / sample.height], 2)
     if mirrored := config.flip and random.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-    return as_tensor(image), as_target(part, boxes), View(whole, mirrored)
-
-
-def read_or_blank(sample: Sample, at_least: tuple[int, int] | None = None) -> tuple[Sample, Image.Image]:
-    """Damage in the middle of a file shows only in decoding. That must not end a run, though a lost disk does."""
-    try:
-        return sample, read_image(sample.image, at_least)
-    except FrcnnError as error:
-        if not sample.image.is_file():
-            raise
-        say(f"Skipped: {error}", by_all=True)
-        emptied = sample.where(np.zeros(len(sample.labels), bool))
-        return emptied, Image.new("RGB", at_least or (sample.width, sample.height))
-
-
-def as_tensor(image: Image.Image) -> torch.Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def as_target(sample: Sample, boxes: np.ndarray) -> Objects:
-    """The sample's objects, with `boxes` as their places."""
-    ignored = sample.ignored
-    kept, regions = (torch.from_numpy(boxes[which].astype(np.float32)) for which in (~ignored, ignored))
-    return Objects(kept, torch.from_numpy(sample.labels[~ignored]), ignored=regions)
+    return as_pixels(image), as_target(sample, boxes), View(decoded, mirrored)

@@ -1,5 +1,6 @@
 """Starting a run, or taking one up again."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from frcnn import presets
 from frcnn.config import Config
 from frcnn.detector import Detector
 from frcnn.errors import FrcnnError
+from frcnn.evaluation.review import Review
 from frcnn.hardware import place
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.outputs import REPORT, output_folder, refuse_existing
@@ -21,13 +23,14 @@ from frcnn.training.learner import Learner
 from frcnn.training.loop import Run
 from frcnn.training.plan import Material, Plan
 from frcnn.training.team import Team, joined
-from frcnn.views.report import write_report
 from frcnn.weights.loading import adapted, open_model
 from frcnn.weights.model_file import NAME, Header, Seen, read_contents
 from frcnn.weights.pretrained import new_model, untrained_model
 
+Report = Callable[[Path, str, Review | None, list[dict[str, float]]], None]  # writes the page, with a title and the log
 
-def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float) -> Detector:
+
+def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float, report: Report) -> Detector:
     with joined() as team, ExitStack() as held:
 
         def claim_folder() -> Path:
@@ -51,10 +54,10 @@ def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, beg
         if len(set(team.gather(state.digest))) > 1:
             raise FrcnnError(f"The machines do not all hold the same images and labels in {plan.data}.")
         folder = team.from_leader(claim_folder)
-        return _finish(Run(Learner(model, team.size, plan.schedule), material, state, folder, team, began))
+        return _finish(Run(Learner(model, team.size, plan.schedule), material, state, folder, team, began), report)
 
 
-def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
+def resume(folder: Path, options: dict[str, Any], began: float, report: Report) -> Detector:
     with joined() as team, ExitStack() as held:
 
         def take_up() -> tuple[files.State, dict[str, Any]]:
@@ -83,24 +86,28 @@ def resume(folder: Path, options: dict[str, Any], began: float) -> Detector:
         learner.load_state_dict(tensors)
         del tensors
         say(f"Going on from step {state.step}.")
-        return _finish(Run(learner, material, state, folder, team, began))
+        return _finish(Run(learner, material, state, folder, team, began), report)
 
 
 def _first_model(plan: Plan, material: Material) -> tuple[FasterRCNN, frozenset[str]]:
     """The model to train, and the images that it has been trained on already."""
     source, seen = (None, Seen()) if plan.init == "backbone" else open_model(plan.init, plan.classes)
     recipe = source.config if source and not plan.preset else presets.preset_config(plan.preset or presets.DEFAULT)
-    config, classes = _settled(recipe, plan, material), material.dataset.classes
+    config, classes = _settled(recipe, plan, material, source.config if source else None), material.dataset.classes
     return adapted(source, config, classes) if source else new_model(config, classes, plan.backbone), seen.training
 
 
-def _settled(config: Config, plan: Plan, material: Material) -> Config:
-    """The user's settings come first, then those from the data, then the preset's."""
+def _settled(config: Config, plan: Plan, material: Material, source: Config | None) -> Config:
+    """The user's settings come first, then the first model's anchors, then the data's settings, then the preset's."""
     config = config.changed({"antialias": True, **plan.settings})  # as the training batches are
+    if source and len(source.anchor_sizes) == len(config.anchor_sizes):  # else it is another network, and is refused
+        config = config.changed(
+            {"anchor_sizes": source.anchor_sizes, "anchor_ratios": source.anchor_ratios, **plan.settings}
+        )
     if not config.fit_to_data:
         return config
     chosen = fitted(config, material.training, plan.settings)
-    if plan.init != "backbone":  # its RPN has learnt these
+    if source:
         chosen = {name: value for name, value in chosen.items() if not name.startswith("anchor_")}
     if plan.minutes or plan.epochs or plan.steps:
         chosen.pop("epochs", None)
@@ -109,11 +116,12 @@ def _settled(config: Config, plan: Plan, material: Material) -> Config:
     return config.changed({"threshold": None, **chosen, **plan.settings})
 
 
-def _finish(run: Run) -> Detector:
+def _finish(run: Run, report: Report) -> Detector:
     model = run.learner.model
     where = f"{run.team.size} × {model.device.type}" if run.team.size > 1 else model.device.type
+    training, validation = (len({sample.image for sample in part}) for part in (run.training, run.validation))
     say(
-        f"Training on {len(set(run.training)):,} images, with {len(run.validation):,} for validation, "
+        f"Training on {training:,} images, with {validation:,} for validation, "
         f"on {where} in {str(model.precision).removeprefix('torch.')}."
     )
     run.train()
@@ -122,7 +130,7 @@ def _finish(run: Run) -> Detector:
     if review := run.best or run.review(detector.network):  # the best epoch may have come before an interruption
         say(f"\n{review.scores}\n")
     title = f"{Path(plan.data).name}: {run.folder.name}"
-    run.team.from_leader(lambda: write_report(page, title, review, run.state.log))
+    run.team.from_leader(lambda: report(page, title, review, run.state.log))
     say(f"The model is in {run.folder / NAME}. It reports scores above {detector.threshold:g}. See also {page}")
     return detector
 

@@ -26,42 +26,37 @@ class Learner:
         self.result = _copy(model) if model.config.average else model  # what is validated and saved
         # The pre-trained trunk during the first of the four steps, and the first step's network during the second.
         self.spare = _copy(model, model.head) if len(self.phases) > 1 else None
-        self._prepare(phase=0, first_step=0)
+        self._prepare(place=0, first_step=0)
 
-    @property
-    def in_last_phase(self) -> bool:
-        return self.phase == len(self.phases) - 1
-
-    def _prepare(self, phase: int, first_step: int) -> None:
-        self.phase, self.first_step = phase, first_step
+    def _prepare(self, place: int, first_step: int) -> None:
+        self.phase, self.first_step = self.phases[place], first_step
         for name, weight in self.trainable.items():
-            weight.requires_grad_(self.phases[phase].trains(name))
+            weight.requires_grad_(self.phase.trains(name))
         self.optimizer = Optimizer(self.model, self.processes)
         self.together = _distributed(self.model) if self.processes > 1 else None
 
     def _next_phase(self, number: int) -> None:
-        model, spare = self.model, self.spare
+        model, spare, place = self.model, self.spare, self.phases.index(self.phase) + 1
         model.load_state_dict(self.result.state_dict())
-        if spare and self.phase == 0:
+        if spare and self.phases[place].other_proposals:
             self.spare = _copy(model, model.head)
             shared = {name: w for name, w in spare.state_dict().items() if name.startswith(("trunk.", "pyramid."))}
             model.load_state_dict(shared, strict=False)
             self.result.load_state_dict(model.state_dict())
-        self._prepare(self.phase + 1, number)
+        self._prepare(place, number)
 
     def step(self, batches: Sequence[tuple[Images, Sequence[Objects]]], number: int, progress: float) -> Tensor:
         """Learn from the batches, and give the four losses. A step that is not finite does nothing, and gives NaN."""
-        while progress >= self.phases[self.phase].end and not self.in_last_phase:
+        while self.phase.end <= progress < 1:
             self._next_phase(number)
-        config, phase = self.model.config, self.phases[self.phase]
+        config, phase = self.model.config, self.phase
+        proposer = self.spare if phase.other_proposals else None
         if not self.model.training:
             self.model.train()
         values = []
         for left, (images, targets) in zip(reversed(range(len(batches))), batches, strict=True):
             with self.together.no_sync() if self.together and left else nullcontext():
-                losses = (self.together or self.model)(
-                    images, targets, phase.only, self.spare if self.phase == 1 else None
-                )
+                losses = (self.together or self.model)(images, targets, phase.only, proposer)
                 share = 1 / len(batches) + 0 * losses.total.detach()  # a loss that is not finite spoils the gradient
                 self.scaler.scale(losses.total * share).backward()
             values.append(torch.stack(losses).detach())
@@ -82,7 +77,7 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name in STATEFUL if (part := getattr(self, name)) is not None}
-        return {"phase": (self.phase, self.first_step), **parts}
+        return {"phase": (self.phases.index(self.phase), self.first_step), **parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._prepare(*state["phase"])

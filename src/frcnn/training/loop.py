@@ -21,13 +21,13 @@ from frcnn.terminal import progress_bar, say
 from frcnn.training import folder as files
 from frcnn.training.batches import Batch, batches, batches_per_epoch
 from frcnn.training.budget import Budget
-from frcnn.training.crops import repeated
+from frcnn.training.crops import fixed_crops, repeated
 from frcnn.training.guards import memory_advice, stop_requests
 from frcnn.training.learner import Learner
 from frcnn.training.plan import Material
 from frcnn.training.team import Team
 from frcnn.training.token_cache import TokenCache
-from frcnn.training.validation import affordable, validate
+from frcnn.training.validation import subset_size, validate
 from frcnn.weights import model_file
 
 READ_EVERY = 1.0  # seconds between readings of the losses, each of which makes the host wait for a GPU
@@ -44,7 +44,7 @@ class Run:
         self.config, plan = learner.model.config, state.plan
         self.training = repeated(material.training, self.config)
         # In order of their hashes, so that any first few are a fair draw.
-        self.validation = sorted(material.validation, key=lambda sample: sample.fingerprint)
+        self.validation = fixed_crops(sorted(material.validation, key=lambda sample: sample.fingerprint), self.config)
         self.step_batches = self.config.accumulate * team.size
         self.epoch_steps = math.ceil(batches_per_epoch(self.training, self.config) / self.step_batches)
         steps = plan.steps or (None if plan.epochs else self.config.steps)
@@ -59,7 +59,7 @@ class Run:
     def train(self) -> None:
         state, budget, team = self.state, self.budget, self.team
         first = state.step * self.step_batches + team.rank
-        echo = ECHO if budget.seconds and self.config.transformer and not self.config.tile else 1
+        echo = ECHO if budget.seconds and self.config.transformer and not self.config.tile and team.size == 1 else 1
         stream = batches(self.training, self.config, state.plan.seed, first, team.size, echo)
         with memory_advice(self.config), closing(stream), stop_requests() as stop, progress_bar() as show:
             self._time_validation()
@@ -84,10 +84,12 @@ class Run:
                     self._read_losses()
                     losses = "  ".join(f"{name} {value:.3f}" for name, value in _means(state.losses[-20:]).items())
                     epoch = state.step / self.epoch_steps
-                    phase = f"step {self.learner.phase + 1} of 4  " * (state.plan.schedule == "alternating")
+                    phase = self.learner.phase.title
                     show(state.progress, budget.seconds_left(state.step), f"{phase}epoch {epoch:.1f}  {losses}")
             if not self._sound():
                 self._give_up()
+            if self.learner.phase.end < 1:
+                say("The run was too short to reach its fourth step, so its model is not a working detector.")
             self._validate()
             state.finished = True
             self._save()
@@ -147,7 +149,7 @@ class Run:
     def _subset(self) -> Sequence[Sample]:
         """The validation images: the same each time, since the first validation is after an epoch or at the end."""
         trained_on = self.state.step * self.step_batches * self.config.batch_size
-        return affordable(self.validation, min(trained_on, len(self.training)), self.config)
+        return self.validation[: subset_size(min(trained_on, len(self.training)), self.config)]
 
     def review(self, model: FasterRCNN) -> Review | None:
         return validate(model, self._subset(), self.team, self.cache)[0] if self.validation else None
@@ -165,7 +167,9 @@ class Run:
         record = {"step": state.step, "epoch": round(state.step / self.epoch_steps, 3)}
         record |= {"seconds": round(self.budget.spent, 1), **_means(state.losses)}
         header, improved = state.header, True
-        if self.learner.in_last_phase and (truth := self._subset()):  # until then, the RPN and head do not fit together
+        if self.learner.phase.end == 1 and (
+            truth := self._subset()
+        ):  # until then, the RPN and head do not fit together
             review, loss = validate(model, truth, self.team, self.cache)
             scores = review.scores
             self._image_seconds = (time.monotonic() - began) / len(truth)

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from frcnn.config import Config
 from frcnn.model.faster_rcnn import FasterRCNN
-from frcnn.training import muon
+from frcnn.training.muon import Muon
 
 
 class Optimizer:
@@ -14,28 +15,12 @@ class Optimizer:
 
     def __init__(self, model: FasterRCNN, processes: int) -> None:
         config, self.max_gradient = model.config, model.config.max_gradient
-        rate = config.rate * processes ** (1 if config.optimizer == "sgd" else 0.5)  # for the larger batch
-        groups: dict[tuple[bool, float, float], list[Tensor]] = {}
-        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        for name, weight in model.named_parameters():
-            if weight.requires_grad:
-                in_trunk, hidden = name.startswith("trunk."), not name.endswith(("scores.weight", "deltas.weight"))
-                evened = config.optimizer == "muon" and weight.ndim > 1 and hidden and not in_trunk
-                peak = rate * (config.trunk_rate if in_trunk else config.muon_rate if evened else 1)
-                peak *= config.bias_rate if name.endswith(".bias") else 1
-                groups.setdefault((evened, peak, config.weight_decay if weight.ndim > 1 else 0), []).append(weight)
-        plain, special = (
-            [
-                {"params": ws, "peak": peak, "weight_decay": decay}
-                for (e, peak, decay), ws in groups.items()
-                if e == evened
-            ]
-            for evened in (False, True)
-        )
-        self.parts = [
-            _sgd(plain) if config.optimizer == "sgd" else torch.optim.AdamW(plain, betas=(0.9, 0.99), fused=True)
-        ]
-        self.parts += [muon.Muon(special)] if special else []
+        weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.weights = list(weights.values())
+        for_muon = {name: weights.pop(name) for name in list(weights) if _takes_muon(name, weights[name], config)}
+        groups = _groups(weights, config, processes)
+        first = _sgd(groups) if config.optimizer == "sgd" else torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        self.parts = [first, Muon(_groups(for_muon, config, processes))] if for_muon else [first]
 
     def step(self, share_of_peak: float, scaler: torch.GradScaler) -> Tensor:
         """Gives the gradient's norm. If that is not finite, nothing changes."""
@@ -58,6 +43,24 @@ class Optimizer:
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
         for part, state in zip(self.parts, states, strict=True):
             part.load_state_dict(state)
+
+
+def _takes_muon(name: str, weight: Tensor, config: Config) -> bool:
+    """The matrices of the new hidden layers."""
+    hidden = weight.ndim > 1 and not name.endswith(("scores.weight", "deltas.weight"))
+    return config.optimizer == "muon" and hidden and not name.startswith("trunk.")
+
+
+def _groups(weights: dict[str, nn.Parameter], config: Config, processes: int) -> list[dict[str, Any]]:
+    """By their peak rate and their decay."""
+    rate = config.rate * processes ** (1 if config.optimizer == "sgd" else 0.5)  # for the larger batch
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, weight in weights.items():
+        peak = rate * (config.trunk_rate if name.startswith("trunk.") else 1)
+        peak *= config.muon_rate if _takes_muon(name, weight, config) else 1
+        peak *= config.bias_rate if name.endswith(".bias") else 1
+        groups.setdefault((peak, config.weight_decay if weight.ndim > 1 else 0), []).append(weight)
+    return [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in groups.items()]
 
 
 def _sgd(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:

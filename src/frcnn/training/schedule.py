@@ -13,6 +13,9 @@ class Phase(NamedTuple):
     only: Part | None = None  # the part that learns; None for both
     trunk: bool = True  # whether the trunk and pyramid learn with it
 
+    other_proposals: bool = False  # from the last phase's network, while the trunk starts again
+    title: str = ""
+
     def trains(self, weight: str) -> bool:
         part = weight.partition(".")[0]
         return self.only in (part, None) if part in ("rpn", "head") else self.trunk
@@ -22,10 +25,10 @@ SCHEDULES = {
     "joint": [Phase(0, 1)],
     # Ren et al., section 3.2. Their code gives the four steps 80,000, 40,000, 80,000 and 40,000 batches.
     "alternating": [
-        Phase(0, 1 / 3, "rpn"),
-        Phase(1 / 3, 1 / 2, "head"),  # on the pre-trained trunk again, with the first step's proposals
-        Phase(1 / 2, 5 / 6, "rpn", trunk=False),
-        Phase(5 / 6, 1, "head", trunk=False),
+        Phase(0, 1 / 3, "rpn", title="step 1 of 4, "),
+        Phase(1 / 3, 1 / 2, "head", other_proposals=True, title="step 2 of 4, "),
+        Phase(1 / 2, 5 / 6, "rpn", trunk=False, title="step 3 of 4, "),
+        Phase(5 / 6, 1, "head", trunk=False, title="step 4 of 4, "),
     ],
 }
 

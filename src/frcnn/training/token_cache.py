@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from frcnn.data.dataset import Sample
+from frcnn.detections import as_pixels
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.model.inputs import ImageBatch
-from frcnn.training.batches import View, as_tensor
+from frcnn.training.batches import View
 
 MOST_BYTES = 1_700_000_000  # about 2,900 images; any more are worked out each time
 STEP = 1 / 8  # of the 8-bit values, which then span a normalised token's range of ±16
@@ -28,7 +29,8 @@ class TokenCache:
     def _tokens(self, sample: Sample, view: View) -> Tensor:
         """A mirrored image gets its own tokens in mirrored order, which costs nothing."""
         if (rounded := self.kept.get(sample.fingerprint)) is None:
-            rounded = (self.model.tokens(as_tensor(view.image)) / STEP).round().clamp(-127, 127).to(torch.int8)
+            rounded = (self.model.tokens(as_pixels(view.image)) / STEP).round().clamp(-127, 127).to(torch.int8)
             if rounded.nbytes <= self.room and not self.model.config.tile:  # no two crops are the same
-                self.kept[sample.fingerprint], self.room = rounded, self.room - rounded.nbytes
+                self.kept[sample.fingerprint], self.room = rounded.cpu(), self.room - rounded.nbytes
+        rounded = rounded.to(self.model.device, non_blocking=True)
         return (rounded.flip(1) if view.mirrored else rounded) * STEP

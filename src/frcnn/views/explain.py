@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from frcnn.data.dataset import Sample
-from frcnn.detections import Detections, as_pixels
+from frcnn.detections import Detections, as_pixels, as_target
 from frcnn.detector import METRIC_FLOOR
 from frcnn.evaluation.evidence import gather
 from frcnn.evaluation.review import outcome
@@ -18,7 +18,6 @@ from frcnn.evaluation.scores import REMEDIES
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.model.inputs import ImageBatch
 from frcnn.model.records import Features, Losses, Objects, Proposals, Stages
-from frcnn.training.batches import as_target
 from frcnn.views.pages import css_colour, data_url, write_page
 
 PICTURE = 1100  # px

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from frcnn.data.images import read_image
-from frcnn.errors import FrcnnError
+from frcnn.data.images import read_sample
 from frcnn.evaluation.review import NONE, Review
 from frcnn.evaluation.scores import REMEDIES
 from frcnn.evaluation.voc import best_threshold, rank
@@ -110,13 +108,12 @@ def _worst(review: Review) -> list[dict[str, Any]]:
         assert found.scores is not None
         scale = PICTURE / max(truth.width, truth.height)
         size = max(1, round(truth.width * scale)), max(1, round(truth.height * scale))
-        with suppress(FrcnnError):  # it has been named already
-            image = read_image(truth.image, size).resize(size, Image.Resampling.BILINEAR)
-            drawings = [
-                draw_boxes(image, s.boxes * scale, [review.classes[k] for k in s.labels], s.scores, dashed=s.ignored)
-                for s in (truth, found.where(found.scores > review.threshold))
-            ]
-            errors = Counter(reason or "missed" for reason in outcome.missed.values())
-            errors["false alarm"] = outcome.errors - len(outcome.missed)
-            pictures.append({"name": truth.image.name, "errors": +errors, "drawings": list(map(data_url, drawings))})
+        image = read_sample(truth, scale)[1].resize(size, Image.Resampling.BILINEAR)
+        drawings = [
+            draw_boxes(image, s.boxes * scale, [review.classes[k] for k in s.labels], s.scores, dashed=s.ignored)
+            for s in (truth, found.where(found.scores > review.threshold))
+        ]
+        errors = Counter(reason or "missed" for reason in outcome.missed.values())
+        errors["false alarm"] = outcome.errors - len(outcome.missed)
+        pictures.append({"name": truth.image.name, "errors": +errors, "drawings": list(map(data_url, drawings))})
     return pictures
