@@ -66,7 +66,7 @@ FAST = Config(
     inside_anchors_only=False,
     anchor_positive_iou=0.6,
     train_proposals=(400, 300),
-    test_proposals=(300, 150),
+    test_proposals=(300, 100),
     proposal_min_side=2,
     roi_negative_iou=(0, 0.5),
     roi_samples=128,
@@ -93,7 +93,9 @@ FAST = Config(
     zoom=(0.8, 1.2),
 )
 
-BALANCED = replace(FAST, transformer="vit_small_patch14_dinov2.lvd142m", head_passes=2, objectness_power=0.3)
+BALANCED = replace(
+    FAST, transformer="vit_small_patch14_dinov2.lvd142m", test_proposals=(600, 300), head_passes=2, objectness_power=0.3
+)
 
 PRESETS = {
     "balanced": BALANCED,

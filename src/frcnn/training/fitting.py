@@ -61,8 +61,8 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
         "anchor_ratios": [
             float(f"{ratio:.2g}") for ratio in (min(flat, typical / 1.4), typical, max(tall, typical * 1.4))
         ],
-        "train_proposals": [max(400, 4 * crowd), max(300, 3 * crowd)],
-        "test_proposals": [max(300, 8 * crowd), max(100, 4 * crowd)],
+        "train_proposals": np.maximum(config.train_proposals, (4 * crowd, 3 * crowd)).tolist(),
+        "test_proposals": np.maximum(config.test_proposals, (8 * crowd, 4 * crowd)).tolist(),
         "roi_samples": int(np.clip(4 * counts.mean(), 128, 512)),
         "max_detections": max(100, 2 * most_in_an_image),
         "epochs": max(3, round(130 / math.sqrt(len(repeated(samples, config.changed({"tile": tile})))))),
