@@ -37,6 +37,7 @@ def sheet(data: str, model: str = "voc") -> None:
     for name, truth, sources, tile in (
         ("one by one", photos, [photo.image for photo in photos], 0),
         ("the sheet, whole", [whole], [image], 0),
+        ("the sheet, --tile 512", [whole], [image], 512),
         ("the sheet, --tile 640", [whole], [image], 640),
     ):
         began = time.perf_counter()
