@@ -111,5 +111,6 @@ def test_other_networks_export(preset, shapes, small):
         torch.nn.init.normal_(layer.weight, std=0.1)
     exporting.write_export(frcnn.Detector(model), Path("model.onnx"), None, None, int8=False)
     copy = frcnn.load("model.onnx").model
-    for image in map(as_pixels, awkward_images(shapes)):
-        assert exporting.agreement(model.detect([image], 0)[0], copy.detect([image], 0)[0]) >= 0.9
+    images = [as_pixels(image) for image in awkward_images(shapes) if image.size > 3]  # one pixel's boxes all tie
+    shares = [exporting.agreement(model.detect([image], 0)[0], copy.detect([image], 0)[0]) for image in images]
+    assert min(shares) >= 0.9, shares

@@ -31,7 +31,8 @@ def test_no_objects_leave_every_score_undefined(sample, metric, boxes):
 def test_as_dict_is_strict_json(sample, metric):
     scores = score([sample([A])], [sample([A])], ["a", "b"], metric)
     data = json.loads(json.dumps(scores.as_dict(), allow_nan=False))
-    assert list(data) == ["metric", "protocol", "images", *scores.summary, "per_class"]
+    stages = "proposal_recall", "missed", "threshold"
+    assert list(data) == ["metric", "protocol", "images", *scores.summary, "per_class", *stages]
     assert (data["metric"], data["images"]) == (metric, 1)
     assert data["AP" if metric == "coco" else "mAP"] == pytest.approx(1)
 
