@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py BCCD VOC2007
 
-A command's time includes starting Python. The calls share one process, so only the first pays for the imports.
+A command's time includes starting Python. A call's does not include importing torch.
 The model is a `fast` one, trained here for a few steps on the small dataset.
 """
 
@@ -60,8 +60,12 @@ def main(small: Path, large: Path) -> None:
     row("`predict`, a folder", *(command("predict", source, "--model", model) for source in (photos[0], "folder")))
     row("`predict`, a video", *(command("predict", f"{frames}.mp4", "--model", model) for frames in (1, 100)))
     row("`explain`", *(command("explain", i, "--model", model, "--out", f"{next(NUMBERS)}.html") for i in images))
+    row("`export`", command("export", model, "--out", "model.onnx"))
 
-    row("`load`: the first, and again", *[partial(frcnn.load, model)] * 2)
+    options = {"preset": "fast", "steps": 10, "val_split": "none"}
+    row("`train`, 10 steps", *(partial(frcnn.train, data, **options) for data in both))
+    row("`evaluate`", partial(frcnn.evaluate, model, small, "test"))
+    row("`load`: `fast`, `voc`", *(partial(frcnn.load, name) for name in (model, "voc")))
     detector = frcnn.load(model)
     detector.predict(photos[0])
     row("`predict`", *(partial(detector.predict, image) for image in images))

@@ -94,7 +94,7 @@ def _opened(source: Path | str) -> Iterator[InputContainer]:
 def _writer(path: Path, rate: Fraction, height: int, width: int) -> Iterator[Callable[[NDArray, float], None]]:
     """H.264, which needs even sides. Each frame is at its own time, since a phone's frame rate varies."""
     with av.open(str(path.absolute()), "w") as container:
-        stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "veryfast"})
+        stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "ultrafast"})
         stream.height, stream.width = height + height % 2, width + width % 2
         stream.codec_context.time_base, last = TICK, -1
 
