@@ -106,7 +106,8 @@ def test_an_export_that_disagrees_with_its_source_is_not_written(exported, train
 )
 def test_other_networks_export(preset, shapes, small):
     torch.manual_seed(0)
-    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset))
+    sizes = {"short_side": 160, "long_side": 256} if "fpn" in preset else {}  # torch fixes a side of one cell for good
+    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset) | sizes)
     for layer in model.rpn.scores, model.head.scores:  # so that scores do not all but tie
         torch.nn.init.normal_(layer.weight, std=0.1)
     exporting.write_export(frcnn.Detector(model), Path("model.onnx"), None, None, int8=False)
