@@ -51,13 +51,14 @@ def test_a_bad_video_is_named_and_the_rest_go_on(run, trained, shapes):
 
 
 def test_a_video_goes_on_past_a_damaged_frame_and_odd_metadata(run, trained, shapes):
-    with av.open("clip.avi", "w", metadata_encoding="latin-1") as container:
-        container.metadata["title"] = "café"
+    with av.open("clip.avi", "w") as container:
+        container.metadata["title"] = "cafe"
         stream = container.add_stream("mjpeg", 25, width=160, height=120, pix_fmt="yuvj420p")
         for number in range(6):
             for packet in stream.encode(av.VideoFrame.from_image(Image.open(shapes / "test" / "40.png"))):
                 packet.update(b"\1" * packet.size if number == 2 else bytes(packet))
                 container.mux(packet)
+    Path("clip.avi").write_bytes(Path("clip.avi").read_bytes().replace(b"cafe", "café".encode("latin-1")))
     code, _, err = run("predict", "clip.avi", "--model", trained, "--out", "out")
     assert code == 0 and "1 of its frames" in err
     times = [json.loads(line)["time"] for line in Path("out/clip.avi.jsonl").read_text().splitlines()]

@@ -37,7 +37,8 @@ def annotate(source: Path | str, predict: Predict, drawn: Path, lines: Path) -> 
             if not container.streams.video:
                 raise FrcnnError(f"{name} holds no video.")
             stream = container.streams.video[0]
-            rate = stream.average_rate or stream.guessed_rate or Fraction(25)
+            stated = stream.average_rate or stream.guessed_rate or Fraction(25)
+            rate = Fraction(stated.numerator, stated.denominator)
             total = stream.frames or round((container.duration or 0) / av.time_base * rate)
             frames = _upright(_decoded(container, name), stream, rate, times)
             if (first := next(frames, None)) is None:
@@ -72,7 +73,7 @@ def _upright(
     """RGB with square pixels, as a player shows it. Each frame's time since the first is added to `times`."""
     start = None
     for number, frame in enumerate(frames):
-        time = float(number / rate if frame.pts is None else frame.time)
+        time = float(number / rate) if frame.time is None else frame.time
         start = time if start is None else start
         times.append(time - start)
         width = round(frame.width * (stream.sample_aspect_ratio or 1))
@@ -82,7 +83,7 @@ def _upright(
 @contextmanager
 def _opened(source: Path | str) -> Iterator[InputContainer]:
     if isinstance(source, Path):  # as an open file, so that no name is taken for a URL
-        with source.open("rb") as file, av.open(file, "r", options=ALONE, metadata_errors="ignore") as container:
+        with source.open("rb") as file, av.open(file, "r", options=ALONE) as container:
             yield container
     else:
         driver, name = CAMERA_DRIVERS[sys.platform]
@@ -95,8 +96,8 @@ def _writer(path: Path, rate: Fraction, height: int, width: int) -> Iterator[Cal
     """H.264, which needs even sides. Each frame is at its own time, since a phone's frame rate varies."""
     with av.open(str(path.absolute()), "w") as container:
         stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "ultrafast"})
-        stream.height, stream.width = height + height % 2, width + width % 2
-        stream.codec_context.time_base, last = TICK, -1
+        codec, last = stream.codec_context, -1
+        codec.height, codec.width, codec.time_base = height + height % 2, width + width % 2, TICK
 
         def write(pixels: NDArray, time: float) -> None:
             nonlocal last
