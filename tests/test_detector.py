@@ -94,3 +94,22 @@ def test_other_model_files_are_refused(trained, tmp_path, change, message):
     save_file(load_file(trained / "model.safetensors"), tmp_path / "other.safetensors", metadata)
     with pytest.raises(FrcnnError, match=f"other.safetensors.*{message}"):
         frcnn.load(tmp_path / "other.safetensors")
+
+
+def test_compiling_keeps_the_detections_at_any_size(detector, trained, shapes, monkeypatch):
+    """With a back end that needs no compiler, and only counts the graphs."""
+    graphs, real = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda *a, **k: real(*a, **k, backend=lambda g, _: graphs.append(g) or g))
+    compiled, counts = frcnn.load(trained, "cpu", "fp32", compile=True), []
+    for size in (160, 120), (120, 160), (200, 120):
+        image = Image.open(shapes / "test" / "40.png").resize(size)
+        np.testing.assert_allclose(compiled.predict(image).boxes, detector.predict(image).boxes, atol=0.01)
+        counts.append(len(graphs))
+    assert 1 < counts[0] <= counts[1] == counts[2]
+
+
+def test_compiling_without_a_compiler_is_a_clear_error(run, trained, shapes, monkeypatch):
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda *a, **k: real(*a, **k, backend=lambda *_: 1 / 0))
+    code, _, messages = run("predict", shapes / "test" / "40.png", "--model", trained, "--compile")
+    assert code == 1 and "needs a C++ compiler" in messages

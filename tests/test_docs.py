@@ -3,10 +3,16 @@ import shlex
 import shutil
 from pathlib import Path
 
+import av
+import pytest
+from PIL import Image
+
 import frcnn
-from frcnn.cli.arguments import parser
+from frcnn import api
+from frcnn.cli import commands
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_references_python_examples_run(shapes, tiny, monkeypatch):
@@ -23,14 +29,39 @@ def test_the_references_python_examples_run(shapes, tiny, monkeypatch):
     assert Path("out.jpg").exists() and names["scores"].images == 8 and names["detector"].classes == ["cat", "dog"]
 
 
-def test_every_command_in_an_example_is_accepted():
-    pages = "".join(page.read_text("utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
-    commands = re.findall(r"^(?:.* -m |.* && )?frcnn (.+)", "".join(pages.split("```")[1::2]), re.MULTILINE)
-    given = {parser().parse_args(shlex.split(command, comments=True)).command for command in commands}
-    assert given >= {"demo", "check", "train", "eval", "predict", "explain", "export"}
+def command_lines(page):
+    """Less the demo, which has its own test. A line for torchrun becomes one process."""
+    blocks = "".join(page.read_text("utf-8").split("```")[1::2])
+    return re.findall(r"^(?:.* -m )?frcnn (.+)", blocks, re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if command_lines(page)], ids=lambda page: page.name)
+def test_the_commands_on_a_page_run(page, run, shapes, tiny, trained, monkeypatch):
+    """As written, but on a small network and for a few steps."""
+    photo = Image.open(shapes / "test" / "40.png")
+    for name in "my-photos", "VOCdevkit/VOC2007":
+        shutil.copytree(shapes, name)
+    Path("VOCdevkit/VOC2007/train").rename("VOCdevkit/VOC2007/trainval")
+    for name in "photo.jpg", "new-photos/1.jpg", "shelf/top/1.png", "my-photos/12.jpg":
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        photo.save(name)
+    shutil.copy(shapes / "test" / "40.xml", "my-photos/12.xml")
+    with av.open("clip.mov", "w") as clip:
+        stream = clip.add_stream("mpeg4", width=photo.width, height=photo.height)
+        clip.mux([*stream.encode(av.VideoFrame.from_image(photo)), *stream.encode()])
+    shutil.copytree(trained, "runs/parts")
+    train, load = api.train, api.load
+    brief = tiny | {"minutes": None, "steps": 6}
+    monkeypatch.setattr(commands, "train", lambda **given: train(**given | ({} if given["resume"] else brief)))
+    monkeypatch.setattr(api, "load", lambda model, *a, **k: load(trained if model == "voc" else model, *a, **k))
+    for line in command_lines(page):
+        if "--out runs/parts" in line:
+            shutil.rmtree("runs/parts")
+        code, _, messages = run(*shlex.split(line.replace("bolt,nut", "red,blue"), comments=True))
+        assert code == 0, f"{line}\n{messages}"
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+    for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

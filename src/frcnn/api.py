@@ -29,7 +29,11 @@ Settings = Mapping[str, Any] | str | Path
 
 
 def load(
-    model: str | Path = BUNDLED, device: str = "auto", precision: str = "auto", classes: Sequence[str] | None = None
+    model: str | Path = BUNDLED,
+    device: str = "auto",
+    precision: str = "auto",
+    classes: Sequence[str] | None = None,
+    compile: bool = False,
 ) -> Detector:
     """Open a run folder, a model or ONNX file, a torchvision checkpoint (whose `classes` may be named), voc or coco."""
     from frcnn.detector import Detector
@@ -37,16 +41,14 @@ def load(
     from frcnn.weights.loading import open_model
 
     if (path := Path(model).expanduser()).suffix.lower() == ".onnx" and path.is_file():
-        if device not in ("auto", "cpu") or precision not in ("auto", "fp32") or classes:
-            raise FrcnnError(
-                f"{path} runs on the CPU, in the precision and with the classes that it was exported with."
-            )
+        if device not in ("auto", "cpu") or precision not in ("auto", "fp32") or classes or compile:
+            raise FrcnnError(f"{path} runs on the CPU, as it was exported: with its own precision and classes.")
         deploy.require("onnxruntime")
         from frcnn.deploy.runtime import OnnxModel
 
         return Detector(exported := OnnxModel(path), exported.seen)
     network, seen = open_model(model, classes)
-    return Detector(place(network, device, precision), seen)
+    return Detector(place(network, device, precision, compile), seen)
 
 
 def build(
@@ -78,7 +80,7 @@ def train(
     """Train on a dataset, or resume a run, and return its best detector.
 
     The arguments are those of `frcnn train`. Among the `options` are preset; minutes, epochs or steps; schedule; seed;
-    init; backbone; train_split and val_split; device and precision.
+    init; backbone; train_split and val_split; device, precision and compile.
     """
     began = time.monotonic()
     out, resume = (Path(path).expanduser() if path else None for path in (out, resume))

@@ -8,6 +8,8 @@ import msgspec
 
 from frcnn.errors import FrcnnError
 
+LEAST_TILE = 32  # px
+
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Few = Annotated[int, msgspec.Meta(ge=0, le=64)]
 Width = Annotated[int, msgspec.Meta(ge=0, le=8192)]
@@ -75,10 +77,11 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     box_beta: Positive = 1  # where smooth L1 turns from square to straight
 
     # Detections
-    head_passes: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1  # each later one looks at the last one's refined box
+    head_passes: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1  # each later one judges the box that the last refined
     objectness_power: Fraction = 0  # scores are multiplied by the RPN's, to this power
     min_score: Fraction = 0.05
     nms: Fraction = 0.3
+    soft_nms: Fraction = 0  # σ of soft NMS, which then stands in for `nms` except across tiles and classes; 0: none
     max_detections: Count = 100
     threshold: Fraction | None = 0.5  # `predict` hides lower scores; None: the best F1 on validation sets it
 
@@ -115,8 +118,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("a `transformer` needs `strides` of 8, 16 and 32, a `pad_to` of 32 and no `pyramid_top`")
         if (self.head_passes > 1 and self.box_per_class) or (self.transformer and not self.head_widths):
             raise ValueError("`head_passes` cannot go with `box_per_class`, and a `transformer` needs `head_widths`")
-        if 0 < self.tile < 32:
-            raise ValueError("`tile` must be 0, or at least 32")
+        if 0 < self.tile < LEAST_TILE:
+            raise ValueError(f"`tile` must be 0, or at least {LEAST_TILE}")
 
     @property
     def trunk_strides(self) -> tuple[int, ...]:

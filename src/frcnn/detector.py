@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from frcnn.config import LEAST_TILE
 from frcnn.data.dataset import Sample
 from frcnn.detections import Detections, Source, as_pixels
 from frcnn.errors import FrcnnError
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 METRIC_FLOOR = 0.001  # metrics need the unsure detections too
 GPU_BATCH = 8
 LARGE = 50_000_000  # values in an image, above which it is not batched
-LEAST_TILE = 32  # px
 
 
 class Detector:

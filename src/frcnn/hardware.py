@@ -14,10 +14,24 @@ from frcnn.weights.pretrained import untrained_model
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def place(model: FasterRCNN, device: str, precision: str) -> FasterRCNN:
+def place(model: FasterRCNN, device: str, precision: str, compile: bool = False) -> FasterRCNN:
     where = choose_device(device)
     model.precision = choose_precision(precision, where)
-    return model.to(where)
+    model.to(where)
+    if compile:
+        _compile(model)
+    return model
+
+
+def _compile(model: FasterRCNN) -> None:
+    """The layers that run over whole maps, once for all image sizes. The rest has shapes that depend on the boxes."""
+    try:
+        torch.compile(lambda x: x + 1)(torch.ones(2, device=model.device))
+    except Exception as error:  # each back end has its own kinds
+        raise FrcnnError("--compile needs a C++ compiler for a CPU, or Triton for a GPU, and none works.") from error
+    for part in model.trunk, model.rpn, *(model.transformer.blocks if model.transformer else [model.pyramid]):
+        if part:
+            part.compile(dynamic=True)
 
 
 def choose_device(name: str) -> torch.device:

@@ -80,6 +80,7 @@ FAST = Config(
     box_per_class=False,
     box_loss="giou",
     nms=0.5,
+    soft_nms=0.5,
     fit_to_data=True,
     batch_size=2,
     optimizer="muon",

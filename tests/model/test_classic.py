@@ -153,7 +153,7 @@ def test_an_object_with_few_rois_is_not_crowded_out_by_one_with_many():
 
 def test_head_max_pools_to_7_by_7_and_has_a_box_for_each_class(model):
     level = torch.arange(14.0 * 14).view(1, 1, 14, 14).expand(1, 512, 14, 14)
-    roi = Features([level], [16], (224, 224)), torch.tensor([0]), torch.tensor([[0.0, 0, 208, 208]])
+    roi = Features([level], [16], (224, 224)), [torch.tensor([[0.0, 0, 208, 208]])]
     assert torch.equal(model.head.pool(*roi)[0, :, :, 0], level[0, 0, 1::2, 1::2])
     assert [tuple(layer.weight.shape) for layer in model.head.hidden] == [(4096, 25088), (4096, 4096)]
     assert [tuple(output.shape) for output in model.head(*roi)] == [(1, 3), (1, 3, 4)]
@@ -165,7 +165,7 @@ def test_fc6_and_fc7_come_from_the_classifier(monkeypatch):
     classifier, level = timm.create_model("vgg16").eval(), torch.rand(1, 512, 7, 7)
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: classifier)
     head = frcnn.build("vgg16", ["cat"]).head
-    pooled = head.pool(Features([level], [16], (112, 112)), torch.tensor([0]), torch.tensor([[0.0, 0, 96, 96]]))
+    pooled = head.pool(Features([level], [16], (112, 112)), [torch.tensor([[0.0, 0, 96, 96]])])
     expected = classifier.pre_logits(level).flatten(1)
     torch.testing.assert_close(head.hidden[1](head.hidden[0](pooled.flatten(1))), expected, atol=1e-3, rtol=1e-3)
 
@@ -173,7 +173,7 @@ def test_fc6_and_fc7_come_from_the_classifier(monkeypatch):
 def test_the_four_losses():
     """A positive, whose object lies 0.2 of a width to the right and 0.05 of a height lower; a negative; filler."""
     boxes, zeros = torch.tensor([[0.0, 0, 100, 100]] * 3), torch.zeros(3, dtype=torch.long)
-    sampled = Sampled(zeros, zeros, boxes, torch.tensor([2, 0, -1]), boxes + torch.tensor([20, 5, 20, 5]))
+    sampled = Sampled(zeros, zeros, boxes, torch.tensor([2, 0, -1]), boxes + torch.tensor([20, 5, 20, 5]), [3])
     rpn = RPN(4, VGG16)
     rpn.scores.bias.data[1] = math.log(4)  # an object with probability 0.8
     expected = [-(math.log(0.8) + math.log(0.2)) / 2, ((0.2 - 1 / 18) + 4.5 * 0.05**2) / 2]

@@ -43,7 +43,7 @@ def test_likeness_outlines_an_object():
     tokens[6:12, 6:12] = torch.tensor([0.0, 1, -1])
     cues, seen = RegionCues(3, 4, 2), []
     cues.outline.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].view(2, 9, 9)))
-    cues([Tokens.of(tokens, (180, 360))], torch.tensor([0]), torch.tensor([[120.0, 60, 240, 120]]))
+    cues([Tokens.of(tokens, (180, 360))], [torch.tensor([[120.0, 60, 240, 120]])])
     edge = torch.tensor([0, 0.5, 1, 1, 1, 1, 1, 0.5, 0])
     for outline in seen[0]:
         torch.testing.assert_close((outline - outline.min()) / (outline.max() - outline.min()), edge[:, None] * edge)

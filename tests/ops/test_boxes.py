@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 from frcnn.ops.boxes import clip, decode, encode, generalized_iou, iou
-from frcnn.ops.nms import nms
+from frcnn.ops.nms import nms, soft_nms
 
 
 def random_boxes(count):
@@ -44,3 +44,26 @@ def test_nms_that_stops_early_gives_the_start_of_the_full_result(count, limit):
     boxes, scores, groups = random_boxes(count).round(), torch.randperm(count).float(), torch.randint(3, (count,))
     expected = torchvision.ops.batched_nms(boxes + 20, scores, groups, 0.45)[:limit]
     assert nms(boxes, scores, groups, 0.45, limit).tolist() == expected.tolist()
+
+
+def test_soft_nms_on_a_worked_example():
+    """Beside the best box: one with an IoU of 0.8, one with 0.5, the same in another group, and one far off."""
+    boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 5], [0, 0, 10, 5], [50, 50, 60, 60]])
+    scores, groups = torch.tensor([0.9, 0.85, 0.8, 0.7, 0.6]), torch.tensor([0, 0, 0, 1, 0])
+    places, lowered = soft_nms(boxes, scores, groups, 0.5, limit=10)
+    assert places.tolist() == [0, 3, 4, 2]
+    assert lowered.tolist() == pytest.approx([0.9, 0.7, 0.6, 0.8 * math.exp(-0.25 / 0.5)])
+
+
+@pytest.mark.parametrize("count", [0, 1, 700])
+def test_soft_nms_gives_what_a_plain_loop_does(count):
+    torch.manual_seed(count)
+    boxes, scores, groups = random_boxes(count) + 20, torch.rand(count), torch.randint(3, (count,))
+    kept, expected = torchvision.ops.batched_nms(boxes, scores, groups, 0.7), {}
+    for rank, place in enumerate(kept.tolist()):
+        rivals = kept[:rank][groups[kept[:rank]] == groups[place]]
+        overlap = max(torchvision.ops.box_iou(boxes[place, None], boxes[rivals])[0].tolist(), default=0)
+        expected[place] = scores[place].item() * math.exp(-(overlap**2) / 0.3)
+    places, lowered = soft_nms(boxes, scores, groups, 0.3, limit=1000)
+    assert dict(zip(places.tolist(), lowered.tolist(), strict=True)) == pytest.approx(expected, rel=1e-4)
+    assert lowered.tolist() == sorted(lowered.tolist(), reverse=True)

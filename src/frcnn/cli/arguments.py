@@ -57,7 +57,7 @@ def parser() -> ArgumentParser:
         "--config", type=Path, metavar="FILE", help="TOML, YAML or JSON that changes the preset's settings"
     )
     _hardware(train)
-    train.set_defaults(device=None, precision=None)  # so that --resume can tell what was given
+    train.set_defaults(device=None, precision=None, compile=None)  # so that --resume can tell what was given
     _output(train)
 
     evaluate = command("eval", "score a model on a dataset")
@@ -133,6 +133,7 @@ def _model_options(command: ArgumentParser) -> None:
 def _hardware(command: ArgumentParser) -> None:
     command.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, cuda:N or mps")
     command.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16", "fp16"))
+    command.add_argument("--compile", action="store_true", help="use torch.compile: for long jobs on a GPU")
 
 
 def _output(command: ArgumentParser, json: bool = False) -> None:

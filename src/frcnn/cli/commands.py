@@ -39,19 +39,9 @@ def convert(data: Path, out: Path, to: Any, overwrite: bool, **reading: Any) -> 
     print(f"Wrote {len(dataset.samples):,} images and their labels to {out}")
 
 
-def eval(
-    model: str,
-    data: Path,
-    out: Path | None,
-    overwrite: bool,
-    as_json: bool,
-    device: str,
-    precision: str,
-    classes: list[str] | None,
-    **options: Any,
-) -> None:
+def eval(data: Path, out: Path | None, overwrite: bool, as_json: bool, **options: Any) -> None:
     refuse_existing([out / SCORES, out / REPORT] if out else [], overwrite)
-    detector = api.load(model, device, precision, classes)
+    detector = _loaded(options)
     with output_folder_if_used(out, "eval", [data]) as folder:
         scores = api.evaluate(detector, data, report=folder / REPORT, overwrite=overwrite, **options)
     text = json.dumps(scores.as_dict(), indent=2)
@@ -68,7 +58,7 @@ def predict(
         raise FrcnnError(f"--to writes labels for images, and {files.videos[0]} is a video.")
     from frcnn.predicting import draw_files, label_files
 
-    detector = api.load(**{name: options.pop(name) for name in ("model", "device", "precision", "classes")})
+    detector = _loaded(options)
     detector.check(options["score"], options["tile"], options["only"])
     with output_folder_if_used(out, "predict", map(Path, sources)) as folder:
         if to:
@@ -86,11 +76,16 @@ def _summary(record: dict[str, Any]) -> str:
     return f"{record['video']}, at most at once: {listed}" if "video" in record else f"{record['image']}: {listed}"
 
 
-def explain(model: str, device: str, precision: str, classes: list[str] | None, **options: Any) -> None:
-    api.explain(api.load(model, device, precision, classes), **options)
+def explain(**options: Any) -> None:
+    api.explain(_loaded(options), **options)
     print(f"Open {options['out']} in a browser.")
 
 
 def export(**options: Any) -> None:
     api.export(**options)
     print(f"Wrote {options['out']} ({options['out'].stat().st_size / 1e6:.0f} MB).")
+
+
+def _loaded(options: dict[str, Any]) -> Any:
+    """The detector, for which its options are taken out."""
+    return api.load(**{name: options.pop(name) for name in ("model", "device", "precision", "classes", "compile")})

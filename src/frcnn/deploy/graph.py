@@ -9,6 +9,7 @@ from functools import partial
 
 import onnx
 import torch
+import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
@@ -34,12 +35,13 @@ class _OneImage(nn.Module):
         return found.boxes, found.scores, found.labels
 
 
-def _pool(head: Head, features: Features, images: Tensor, boxes: Tensor) -> Tensor:
+def _pool(head: Head, features: Features, image: list[Tensor]) -> Tensor:
     """`Head.pool` in ONNX's own operators, since its look-ups would become a slow loop."""
+    (boxes,) = image
     levels, size = head.levels(boxes), head.config.pool_size
     align = partial(torchvision.ops.roi_align, sampling_ratio=2)
     pool = align if head.config.pooling == "align" else torchvision.ops.roi_pool
-    rois, places, parts = torch.cat([images[:, None].float(), boxes], 1), [], []
+    rois, places, parts = F.pad(boxes, (1, 0)), [], []  # each starts with the number of its image
     for level, stride in enumerate(sorted(set(head.config.strides))):
         places.append((levels == level).nonzero()[:, 0])
         parts.append(pool(features.maps[level], rois[places[-1]], size, 1 / stride))

@@ -17,7 +17,7 @@ REMEDIES = {  # for each reason that an object is missed, in the order of the de
     "wrong class": "label more examples of the classes that are confused",
     "loose box": "train for longer or with a larger `short_side`, and check that the labels are tight",
     "low score": "predict with a lower --score, or train for longer",
-    "suppressed": "raise `nms` or `max_detections`",
+    "suppressed": "raise `max_detections`, and `soft_nms` if it is set, or else `nms`",
 }
 
 

@@ -4,6 +4,7 @@ A token says much about what it lies on, and little about where that ends. But t
 likeness outlines objects of any class. Given that outline, boxes are learnt from far fewer images.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -24,16 +25,18 @@ class Tokens(NamedTuple):
 
     plain: Tensor  # the last block's
     distinct: Tensor  # (rows, columns, blocks, C): less what all of the image's tokens share
+    directions: Tensor  # (C, rows × columns): the last block's distinct tokens, of length 1
     size: tuple[int, int]  # of the image in its batch
 
     @classmethod
     def of(cls, tokens: Tensor, size: tuple[int, int]) -> Self:
         centred = tokens - tokens.mean((0, 1))
-        return cls(tokens[:, :, -1], centred * (centred.square().mean((0, 1)) + 0.05).rsqrt(), size)
+        distinct = centred * (centred.square().mean((0, 1)) + 0.05).rsqrt()
+        return cls(tokens[:, :, -1], distinct, F.normalize(distinct[:, :, -1].flatten(0, 1), dim=-1).T, size)
 
     def likeness(self, queries: Tensor) -> Tensor:
         """The cosine between (..., C) and each token, as (..., rows × columns)."""
-        return F.normalize(queries, dim=-1) @ F.normalize(self.distinct[:, :, -1].flatten(0, 1), dim=-1).T
+        return F.normalize(queries, dim=-1) @ self.directions
 
     def weights(self, boxes: Tensor, bins: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """The share of each row, and of each column, in each bin of each box: (R, bins, rows or columns)."""
@@ -83,11 +86,10 @@ class RegionCues(nn.Module):
         self.scores = nn.Linear(channels, scores, bias=False)
         nn.init.zeros_(self.scores.weight)
 
-    def forward(self, images: list[Tokens], owners: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """What to add to the head's first layer, and to its logits. RoIs are in the order of their images."""
+    def forward(self, images: list[Tokens], rois: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """What to add to the head's first layer, and to its logits."""
         means, outlines = [], []
-        for image, tokens in enumerate(images):
-            own = boxes[owners == image]
+        for tokens, own in zip(images, rois, strict=True):
             means.append(tokens.mean(tokens.plain, own))
             queries = [tokens.mean(tokens.distinct[:, :, -1], part) for part in (scaled_about_centre(own, 0.5), own)]
             alike = tokens.likeness(torch.stack(queries, 1)).unflatten(2, tokens.plain.shape[:2])

@@ -14,7 +14,7 @@ from frcnn.model.layers import Conv, Linear
 from frcnn.model.records import Features, Objects, Proposals, Sampled, Verdicts
 from frcnn.model.sampling import label, sample
 from frcnn.ops.boxes import area, clip, decode, encode, generalized_iou, sides
-from frcnn.ops.nms import nms
+from frcnn.ops.nms import nms, soft_nms
 from frcnn.ops.pooling import roi_align, roi_max_pool
 
 DELTA_SCALE = (10, 5)  # for the shift and for the size: brings the targets to about unit variance
@@ -48,16 +48,18 @@ class Head(nn.Module):
         octave = (4 + (area(boxes).sqrt() / self.config.pool_canonical_side).log2() + 1e-6).floor()
         return (octave.clamp(finest, coarsest) - finest).long()
 
-    def pool(self, features: Features, images: Tensor, boxes: Tensor) -> Tensor:
-        """(R, 7, 7, C)."""
+    def pool(self, features: Features, rois: Sequence[Tensor]) -> Tensor:
+        """From each image's boxes, (R, 7, 7, C) in all."""
+        boxes = torch.cat(list(rois))
+        images = torch.cat([torch.full_like(own[:, 0], image, dtype=torch.long) for image, own in enumerate(rois)])
         pool = roi_align if self.config.pooling == "align" else roi_max_pool
         return pool(features.table, features.grids(images, self.levels(boxes)), boxes, self.config.pool_size)
 
-    def forward(self, features: Features, images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Features, rois: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Class logits (R, K+1), and deltas for each class (R, K+1, 4)."""
-        x = self.convs(self.pool(features, images, boxes).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        x = self.convs(self.pool(features, rois).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         x = (x - CENTRING * x.mean((1, 2), keepdim=True) if self.config.head_norm else x).flatten(1)
-        cue, hint = self.cues(features.tokens, images, boxes) if self.cues else (None, 0)
+        cue, hint = self.cues(features.tokens, rois) if self.cues else (None, 0)
         for layer in self.hidden:
             x = layer(x) + cue if cue is not None and layer is self.hidden[0] else layer(x)
             x = F.layer_norm(x, x.shape[1:]).relu() if self.config.head_norm else x
@@ -78,7 +80,7 @@ class Head(nn.Module):
 
     def losses(self, features: Features, rois: Sampled) -> tuple[Tensor, Tensor]:
         """Girshick's equation 1. Only the deltas of a RoI's own class are trained."""
-        logits, deltas = self(features, rois.images, rois.boxes)
+        logits, deltas = self(features, rois.boxes.split(rois.counts))
         labels = rois.labels.clamp(min=0)
         deltas = deltas.take_along_dim(labels[:, None, None], 1)[:, 0]
         refined = decode(deltas, rois.boxes, DELTA_SCALE)
@@ -95,21 +97,24 @@ class Head(nn.Module):
     ) -> list[Verdicts]:
         """Each RoI offers one box and one score for each class."""
         config, rois = self.config, [proposed.boxes for proposed in proposals]
-        total: Tensor | int = 0
         counts = [boxes.shape[0] for boxes in rois]
-        images = torch.cat([torch.full_like(boxes[:, 0], image, dtype=torch.long) for image, boxes in enumerate(rois)])
         for _ in range(config.head_passes):
-            logits, deltas = self(features, images, torch.cat(rois))
-            moved = decode(deltas[:, 1:], torch.cat(rois)[:, None], DELTA_SCALE).split(counts)
-            refined = [clip(boxes, size) for boxes, size in zip(moved, sizes, strict=True)]
-            rois, total = [boxes[:, 0] for boxes in refined], total + logits.softmax(1)[:, 1:]
+            logits, deltas = self(features, rois)
+            moved = decode(
+                deltas[:, 1:] if config.box_per_class else deltas[:, :1], torch.cat(rois)[:, None], DELTA_SCALE
+            )
+            refined = [clip(boxes, size) for boxes, size in zip(moved.split(counts), sizes, strict=True)]
+            rois = [boxes[:, 0] for boxes in refined]
         objectness = torch.cat([proposed.scores for proposed in proposals])[:, None] ** config.objectness_power
-        return list(map(Verdicts, refined, (objectness * total / config.head_passes).split(counts)))
+        scores = (objectness * logits.softmax(1)[:, 1:]).split(counts)
+        return [Verdicts(boxes.expand(-1, own.shape[1], -1), own) for boxes, own in zip(refined, scores, strict=True)]
 
     def select(self, verdicts: Verdicts, min_score: float | Tensor) -> Objects:
         """The boxes that score enough, thinned by NMS class by class."""
-        roi, labels = (verdicts.scores > min_score).nonzero().unbind(1)
+        config = self.config
+        roi, labels = ((verdicts.scores > min_score) & (sides(verdicts.boxes).amin(2) >= 0.01)).nonzero().unbind(1)
         boxes, scores = verdicts.boxes[roi, labels], verdicts.scores[roi, labels]
-        keep = (sides(boxes).amin(1) >= 0.01).nonzero()[:, 0]
-        keep = keep[nms(boxes[keep], scores[keep], labels[keep], self.config.nms, self.config.max_detections)]
-        return Objects(boxes[keep], labels[keep], scores[keep])
+        if not config.soft_nms:
+            return Objects(boxes, labels, scores)[nms(boxes, scores, labels, config.nms, config.max_detections)]
+        keep, scores = soft_nms(boxes, scores, labels, config.soft_nms, config.max_detections)
+        return Objects(boxes[keep], labels[keep], scores)[scores > min_score]

@@ -52,5 +52,12 @@ def prepared(image: Tensor, size: tuple[int, int], config: Config, device: torch
     """(1, 3, *size), channels-last and normalised."""
     white = 255 if image.dtype == torch.uint8 else 1
     mean, std = white * torch.tensor([config.mean, config.std]).to(device, non_blocking=True)[..., None, None]
-    image = image.to(device, non_blocking=True)[None].to(torch.float32, memory_format=torch.channels_last)
+    image = sent(image, device)[None].to(torch.float32, memory_format=torch.channels_last)
     return (F.interpolate(image, size, mode="bilinear", antialias=config.antialias) - mean).div_(std)
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the device. A GPU fetches a large tensor while the host goes on only if it lies in pinned memory."""
+    if device.type == "cuda" and tensor.is_cpu:
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)

@@ -70,13 +70,14 @@ class Features:
 
 
 class Sampled(NamedTuple):
-    """The S anchors or RoIs, of all images, that a training step learns from. Each field's first axis is S."""
+    """The S anchors or RoIs, of all images, that a training step learns from. Each tensor's first axis is S."""
 
     images: Tensor  # which image each is in
     places: Tensor  # its place among that image's candidates
     boxes: Tensor
     labels: Tensor  # 0 for background, else 1 + its object's class; −1 for filler, where candidates ran out
     objects: Tensor  # its object's box; its own box where it has no object
+    counts: list[int]  # how many each image has
 
     def mean(self, losses: Tensor, positives_only: bool = False) -> Tensor:
         """The sum of (S,) losses, over the number of samples."""

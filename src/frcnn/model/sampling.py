@@ -79,4 +79,4 @@ def sample(images: Sequence[Labelled], count: int, positive_share: float) -> Sam
         priority, places = priority.topk(min(count, len(labels)))
         chosen = torch.where(priority >= 0, labels[places], -1)
         parts.append((torch.full_like(places, image), places, boxes[places], chosen, objects[places]))
-    return Sampled(*(torch.cat(field) for field in zip(*parts, strict=True)))
+    return Sampled._make([*map(torch.cat, zip(*parts, strict=True)), [len(part[0]) for part in parts]])

@@ -1,8 +1,14 @@
-"""Non-maximum suppression that stops once it has enough."""
+"""Non-maximum suppression: the hard kind, which stops once it has enough, and the soft kind."""
 
 import torch
+import torch.nn.functional as F
 import torchvision
 from torch import Tensor
+
+from frcnn.ops import boxes as geometry
+
+SOFT_LIMIT = 0.7  # above this IoU, soft NMS drops a box as the hard kind does
+AT_ONCE = 256
 
 
 def nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou: float, limit: int) -> Tensor:
@@ -25,3 +31,19 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou: float, limit: int) -
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def soft_nms(boxes: Tensor, scores: Tensor, groups: Tensor, sigma: float, limit: int) -> tuple[Tensor, Tensor]:
+    """The places of the best boxes, and their scores, each lowered for the better box that overlaps it most.
+
+    Bodla et al. 2017 take one box after another. Without that, the result is as good, and needs no loop.
+    """
+    kept = nms(boxes, scores, groups, SOFT_LIMIT, limit)
+    boxes, groups, ranks = boxes[kept], groups[kept], torch.arange(kept.shape[0], device=kept.device)
+    overlaps = []
+    for some in [ranks] if torch.compiler.is_exporting() else ranks.split(AT_ONCE):  # which bounds a crowd's memory
+        rivals = (groups[some, None] == groups) & (some[:, None] > ranks)
+        overlaps.append(F.pad(geometry.iou(boxes[some, None], boxes) * rivals, (0, 1)).amax(1))
+    lowered = scores[kept] * (-torch.cat(overlaps).square() / sigma).exp()
+    lowered, order = lowered.topk(kept.shape[0])
+    return kept[order], lowered

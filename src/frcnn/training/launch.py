@@ -44,7 +44,7 @@ def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, beg
 
         torch.manual_seed(plan.seed)
         model, trained_on = _first_model(plan, material)
-        place(model, plan.device, plan.precision)
+        place(model, plan.device, plan.precision, plan.compile)
         material = material.unseen_by(trained_on)
         training, validation = (
             frozenset(s.fingerprint for s in part) for part in (material.training, material.validation)
@@ -81,8 +81,8 @@ def resume(folder: Path, options: dict[str, Any], began: float, report: Report) 
                 f"The images or labels in {plan.data} have changed since the run started. Put them back, "
                 f'or start a new run from its model with --init "{folder}"'
             )
-        model = place(untrained_model(state.header.config, state.header.classes), plan.device, plan.precision)
-        learner = Learner(model, team.size, plan.schedule)
+        model = untrained_model(state.header.config, state.header.classes)
+        learner = Learner(place(model, plan.device, plan.precision, plan.compile), team.size, plan.schedule)
         learner.load_state_dict(tensors)
         del tensors
         say(f"Going on from step {state.step}.")

@@ -14,7 +14,7 @@ from frcnn.data.summary import describe
 from frcnn.errors import FrcnnError
 from frcnn.terminal import say
 
-MAY_CHANGE = ("data", "device", "precision", "tensorboard")  # on resuming; the data is known by its content
+MAY_CHANGE = ("data", "device", "precision", "compile", "tensorboard")  # on resuming; the data is known by its content
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,6 +34,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     val_split: str | None = None
     device: str = "auto"
     precision: str = "auto"
+    compile: bool = False
     format: str | None = None
     unlabelled: str | None = None
     tensorboard: bool = False

@@ -8,7 +8,7 @@ from torch import Tensor
 from frcnn.data.dataset import Sample
 from frcnn.detections import as_pixels
 from frcnn.model.faster_rcnn import FasterRCNN
-from frcnn.model.inputs import ImageBatch
+from frcnn.model.inputs import ImageBatch, sent
 from frcnn.training.batches import View
 
 MOST_BYTES = 1_700_000_000  # about 2,900 images; any more are worked out each time
@@ -32,5 +32,5 @@ class TokenCache:
             rounded = (self.model.tokens(as_pixels(view.image)) / STEP).round().clamp(-127, 127).to(torch.int8)
             if rounded.nbytes <= self.room and not self.model.config.tile:  # no two crops are the same
                 self.kept[sample.fingerprint], self.room = rounded.cpu(), self.room - rounded.nbytes
-        rounded = rounded.to(self.model.device, non_blocking=True)
+        rounded = sent(rounded, self.model.device)
         return (rounded.flip(1) if view.mirrored else rounded) * STEP

@@ -88,7 +88,7 @@ def _pooled(model: FasterRCNN, features: Features, stages: Stages, colours: Tens
     sources = torch.isin(scores, stages.found.scores).nonzero()[:, 0]
     chosen = torch.cat([sources[scores[sources].argsort(descending=True)][: POOLED - 1], scores.argsort()[:1]])
     boxes = stages.proposals.boxes[chosen]
-    patches = model.head.pool(features, torch.zeros_like(chosen), boxes)
+    patches = model.head.pool(features, [boxes])
     rows = _rows(boxes, scores[chosen], labels[chosen])
     return [{"row": row, "map": _painted(patch, colours)} for row, patch in zip(rows, patches, strict=True)]
 
