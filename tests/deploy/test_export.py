@@ -84,6 +84,9 @@ def test_int8_is_smaller_and_prints_what_it_costs(run, exported, trained, shapes
     code, out, _ = run("export", trained, "--out", "small.onnx", "--int8", "--data", shapes, "--split", "test")
     after = frcnn.evaluate("small.onnx", shapes, "test").summary["AP50"]
     assert code == 0 and after > 0.9 and f"→ {100 * after:.1f}" in out.splitlines()[1]
+    in_8_bits = " ".join(w.name for w in onnx.load("small.onnx").graph.initializer if w.data_type == w.INT8)
+    assert all(name in in_8_bits for name in ("trunk.", "pyramid.smooth", "rpn.convs", "head.hidden"))
+    assert "scores" not in in_8_bits and "deltas" not in in_8_bits
     assert Path("small.onnx").stat().st_size < 0.6 * exported.stat().st_size
 
 
@@ -106,8 +109,7 @@ def test_an_export_that_disagrees_with_its_source_is_not_written(exported, train
 )
 def test_other_networks_export(preset, shapes, small):
     torch.manual_seed(0)
-    sizes = {"short_side": 160, "long_side": 256} if "fpn" in preset else {}  # torch fixes a side of one cell for good
-    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset) | sizes)
+    model = frcnn.build(preset, ["a", "b"], pretrained=False, config=small(preset))
     for layer in model.rpn.scores, model.head.scores:  # so that scores do not all but tie
         torch.nn.init.normal_(layer.weight, std=0.1)
     exporting.write_export(frcnn.Detector(model), Path("model.onnx"), None, None, int8=False)

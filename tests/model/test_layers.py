@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from frcnn import FrcnnError, presets
-from frcnn.model.layers import Conv, Linear
+from frcnn.model.layers import Conv, Linear, convolve_and_pool
 from frcnn.model.trunk import Trunk
 
 
@@ -73,3 +73,16 @@ def test_a_rewritten_trunk_gives_timms_own_maps(name, gradient):
 def test_a_network_without_the_strides_is_refused():
     with pytest.raises(FrcnnError, match="test_vit cannot be the trunk"):
         Trunk(timm.create_model("test_vit"), presets.FAST.changed({"backbone": "test_vit"}))
+
+
+@pytest.mark.parametrize("height", [2, 3, 17, 40, 41])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_block_in_bands_gives_the_plain_result(height, count, monkeypatch):
+    monkeypatch.setattr("frcnn.model.layers.BAND_VALUES", 300)
+    torch.manual_seed(0)
+    convs, x = [Conv(4, 4, 3, relu=True) for _ in range(count)], torch.randn(2, 4, height, 11)
+    with torch.no_grad():
+        got = convolve_and_pool(x, *convs)
+        for conv in convs:
+            x = F.conv2d(x, conv.weight, conv.bias, padding=1).relu()
+    torch.testing.assert_close(got, F.max_pool2d(x, 2))

@@ -37,7 +37,8 @@ def write_export(detector: Detector, path: Path, dataset: Dataset | None, split:
         chosen = sorted(dataset.samples, key=lambda s: (s.image in scored, s.fingerprint))[:CALIBRATION_IMAGES]
         say(f"Calibrating on {len(chosen)} images.")
         views = fixed_crops(chosen, model.config)[:CALIBRATION_IMAGES]
-        graph = quantized(graph, (as_pixels(read_sample(view)[1]) for view in views))
+        images = (as_pixels(read_sample(view)[1]) for view in views)
+        graph = quantized(graph, (image for image in images if len(detector.propose(image))))
     write_safely(path, lambda file: file.write(graph.SerializeToString()))
     if dataset and before:
         after = reviewed(Detector(OnnxModel(path), seen), dataset, split).scores

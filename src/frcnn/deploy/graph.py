@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import re
 import warnings
 from functools import partial
 
@@ -12,6 +11,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
+from torch.fx.experimental import _config as shapes_config
 
 from frcnn.deploy.runtime import INPUTS, OUTPUTS
 from frcnn.deploy.translations import TRANSLATIONS
@@ -21,7 +21,7 @@ from frcnn.model.layers import Conv
 from frcnn.model.records import Features
 from frcnn.weights.model_file import Header, encode_header
 
-OPSET = 18  # the first with antialiased resizing
+OPSET = 20  # the first with GELU
 PREPROCESSING = {"image": "uint8 (height, width, 3), RGB, upright, of any size", "inside_the_graph": True}
 
 
@@ -42,8 +42,10 @@ def _pool(head: Head, features: Features, image: list[Tensor]) -> Tensor:
     align = partial(torchvision.ops.roi_align, sampling_ratio=2)
     pool = align if head.config.pooling == "align" else torchvision.ops.roi_pool
     rois, places, parts = F.pad(boxes, (1, 0)), [], []  # each starts with the number of its image
+    # In reading order, each RoI finds most of its cells in the cache, which halves the time.
+    by_place = ((boxes[:, 1] / 64).floor() * head.config.long_side + boxes[:, 0]).topk(boxes.shape[0]).indices
     for level, stride in enumerate(sorted(set(head.config.strides))):
-        places.append((levels == level).nonzero()[:, 0])
+        places.append(by_place[(levels[by_place] == level).nonzero()[:, 0]])
         parts.append(pool(features.maps[level], rois[places[-1]], size, 1 / stride))
     order = torch.zeros_like(levels).scatter(0, everyone := torch.cat(places), torch.arange(everyone.shape[0]))
     return torch.cat(parts)[order].permute(0, 2, 3, 1)
@@ -59,7 +61,8 @@ def record(model: FasterRCNN, header: Header) -> onnx.ModelProto:
     example, any_size = (torch.zeros(375, 500, 3, dtype=torch.uint8), torch.tensor(0.5)), torch.export.Dim.DYNAMIC
     for name in "torch.onnx", "onnxscript", "onnx_ir":
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    # Else a map that is one cell high in the example would be so for every image.
+    with warnings.catch_warnings(action="ignore"), shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         traced = torch.export.export(_OneImage(model), example, dynamic_shapes=({0: any_size, 1: any_size}, None))
         program = torch.onnx.export(
             traced,
@@ -71,9 +74,6 @@ def record(model: FasterRCNN, header: Header) -> onnx.ModelProto:
         )
     assert program is not None
     graph = program.model_proto
-    for node in graph.graph.node:  # named after the layers that they came from
-        scopes = [entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"]
-        node.name = "/".join([*re.findall(r"'model\.([\w.]+)'", "".join(scopes))[-1:], node.name])
     for part in graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.input, *graph.graph.output:
         del part.metadata_props[:]  # stack traces, with the paths of this machine
     config = model.config

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torchvision  # noqa: F401 (it registers roi_pool)
 from onnx import TensorProto
-from onnxscript import opset18 as op
+from onnxscript import opset20 as op
 
 
 def _at_most(size: Any, bound: Any) -> Any:

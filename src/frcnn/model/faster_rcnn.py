@@ -39,10 +39,13 @@ class FasterRCNN(nn.Module):
         channels = config.pyramid_width or self.trunk.channels[0]
         self.rpn = RPN(channels, config)
         self.head = Head(channels, len(classes), config, token_channels)
+        self.channels_last().train()
+
+    def channels_last(self) -> Self:
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        self.train()
+        return self
 
     def losses(
         self, images: Images, targets: Sequence[Objects], only: Part | None = None, proposer: Self | None = None

@@ -1,5 +1,6 @@
-"""Convolutions and linear layers that take the fastest route the processor offers. The results are the usual ones."""
+"""Layers that take the fastest route the processor offers. The results are the usual ones."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +11,9 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from frcnn.ops import winograd
+
+BAND_VALUES = 3_000_000
+LARGE_WEIGHT = 10_000_000  # values: a packed copy of more would cost memory, and save no time
 
 _prepared: WeakKeyDictionary["Conv | Linear", tuple[tuple[Any, ...], Any]] = WeakKeyDictionary()
 
@@ -22,6 +26,7 @@ class Conv(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, size: Any, relu: bool = False, **options: Any) -> None:
         super().__init__(inputs, outputs, size, **(options or {"padding": size // 2}))
         self.relu = relu
+        self.plain = self.kernel_size == (3, 3) and {*self.stride, *self.padding, *self.dilation, self.groups} == {1}
         self.register_buffer("scale", None)
 
     def folded(self) -> Tensor:
@@ -53,9 +58,8 @@ class Conv(nn.Conv2d):
 
     def _suits_winograd(self, x: Tensor, fixed: bool) -> bool:
         """With few channels or cells the transforms cost more than they save; in training, the kernel's does too."""
-        plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
         cells = x.numel() // self.in_channels
-        return plain and self.groups == 1 and min(self.weight.shape[:2]) >= 128 and cells >= (128 if fixed else 700)
+        return self.plain and min(self.weight.shape[:2]) >= 128 and cells >= (2 * self.in_channels if fixed else 700)
 
     def _fused(self, x: Tensor, residual: Tensor | None) -> Tensor:
         ops, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)
@@ -81,8 +85,27 @@ class Linear(nn.Linear):
         if _needs_gradient(x, self.weight, self.bias) or not _has_onednn(x):
             y = F.linear(x, self.weight, self.bias)
             return y.relu_() if self.relu else y
-        weight = _once(self, x.dtype, lambda: ops._reorder_linear_weight(self.weight.to(x.dtype), x[..., 0].numel()))
+        weight: Tensor = self.weight.detach()
+        if x.dtype != weight.dtype or weight.numel() < LARGE_WEIGHT:
+            weight = _once(self, x.dtype, lambda: ops._reorder_linear_weight(weight.to(x.dtype), x[..., 0].numel()))
         return ops._linear_pointwise(x, weight, self.bias.to(x.dtype), "relu" if self.relu else "none", [], "")
+
+
+def convolve_and_pool(x: Tensor, *convs: Conv) -> Tensor:
+    """A block of VGG: 3×3 convolutions, then the maximum of each 2×2 cells.
+
+    Its maps are huge, and fresh memory is slow, so where no gradient is needed it works through bands of rows.
+    """
+    if _needs_gradient(x, *(weight for conv in convs for weight in conv.parameters())) or not _runs_on_cpu(x):
+        return F.max_pool2d(nn.Sequential(*convs)(x), 2)
+    height, margin, pooled = x.shape[2], len(convs), []
+    step = 2 * math.ceil(height / 2 / math.ceil(x[:, 0].numel() * convs[-1].out_channels / BAND_VALUES))
+    for top in range(0, height - 1, step):
+        band = nn.Sequential(*convs)(x[:, :, max(0, top - margin) : top + step + margin])
+        band = band[:, :, min(top, margin) :][:, :, :step]
+        band = torch.maximum(band[:, :, :-1:2], band[:, :, 1::2])  # max_pool2d would also note where each one lay
+        pooled.append(torch.maximum(band[..., :-1:2], band[..., 1::2]))
+    return torch.cat(pooled, 2)
 
 
 def _precision(x: Tensor) -> torch.dtype:

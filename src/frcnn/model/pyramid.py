@@ -24,15 +24,17 @@ class Pyramid(nn.Module):
             weight.data *= 0.1
 
     def forward(self, maps: list[Tensor], tokens: list[Tokens]) -> list[Tensor]:
+        """Empties `maps`, so that each is freed once it has been read."""
         merged = self._with_tokens(self.cues, maps[0], tokens) if self.cues else self._top_down(maps)
-        levels = [smooth(level) for smooth, level in zip(self.smooth, merged, strict=True)]
+        levels = [smooth(merged.pop(0)) for smooth in self.smooth]
         if self.norms:
             levels = [norm(level) for norm, level in zip(self.norms, levels, strict=True)]
         return [*levels, levels[-1][:, :, ::2, ::2]] if self.top else levels
 
     def _top_down(self, maps: list[Tensor]) -> list[Tensor]:
         merged: list[Tensor] = []
-        for lateral, level in zip(reversed(self.lateral), reversed(maps), strict=True):
+        for lateral in reversed(self.lateral):
+            level = maps.pop()
             above = F.interpolate(merged[0], level.shape[2:]).to(merged[0].dtype) if merged else None
             merged.insert(0, lateral(level, above))
         return merged

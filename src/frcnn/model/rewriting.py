@@ -7,7 +7,7 @@ from typing import Any
 from timm.layers import get_notrace_functions, is_notrace_module
 from torch import Tensor, fx, nn
 
-from frcnn.model.layers import Conv
+from frcnn.model.layers import Conv, convolve_and_pool
 
 
 class _Tracer(fx.Tracer):
@@ -42,6 +42,7 @@ def cut(network: nn.Module, taps: list[str], frozen: list[str]) -> fx.GraphModul
             graph.erase_node(node)
         elif frozen and node <= tracer.outputs[frozen[-1]] and (layer := _layer(network, node)):
             layer.requires_grad_(False)
+    vars(tracer).clear()  # it is part of a cycle, which would keep the rest of the classifier in memory
     return fx.GraphModule(network, graph)
 
 
@@ -59,6 +60,8 @@ def fuse(body: fx.GraphModule) -> list[Conv]:
     convs = []
     for node in list(body.graph.nodes):
         plain = _layer(body, node)
+        if repr(plain) == repr(nn.MaxPool2d(2)):
+            _join_to_pool(body, node)
         if type(plain) is not nn.Conv2d or plain.padding_mode != "zeros" or isinstance(plain.padding, str):
             continue
         geometry = {name: getattr(plain, name) for name in ("stride", "padding", "dilation", "groups")}
@@ -85,6 +88,21 @@ def fuse(body: fx.GraphModule) -> list[Conv]:
     body.delete_all_unused_submodules()
     body.recompile()
     return convs
+
+
+def _join_to_pool(body: fx.GraphModule, pool: fx.Node) -> None:
+    """Make one step of a pooling and the plain 3×3 convolutions that lead only to it."""
+    source: Any = pool.args[0]
+    chain = []
+    while len(source.users) == len(source.args) == 1 and isinstance(conv := _layer(body, source), Conv) and conv.plain:
+        chain.append(source)
+        source = source.args[0]
+    if chain:
+        with body.graph.inserting_before(pool):
+            convs = [body.graph.get_attr(node.target) for node in reversed(chain)]
+            pool.replace_all_uses_with(body.graph.call_function(convolve_and_pool, (source, *convs)))
+        for node in pool, *chain:
+            body.graph.erase_node(node)
 
 
 def fold_norm(norm: dict[str, Tensor], eps: float, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,13 @@
 """The model file: safetensors, with everything else that the detector needs as JSON in its metadata."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors
 import safetensors.torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
@@ -51,6 +53,15 @@ def write_model(model: FasterRCNN, header: Header, path: Path) -> None:
     write_safely(path, lambda file: file.write(safetensors.torch.save(weights, encode_header(header))))
 
 
+class _Unfilled(TorchFunctionMode):
+    """Layers get no random weights, which take time and memory and would only be replaced."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
+
+
 def read_model(path: Path) -> tuple[FasterRCNN, Seen]:
     header, weights = read_contents(path)
     if path == BUNDLED:
@@ -58,17 +69,18 @@ def read_model(path: Path) -> tuple[FasterRCNN, Seen]:
         model.load_state_dict(model.state_dict() | weights)
         return model, header.seen
     try:
-        model = untrained_model(header.config, header.classes)
-        model.load_state_dict(weights)
+        with _Unfilled():
+            model = untrained_model(header.config, header.classes)
+        model.load_state_dict(weights, assign=True)
     except (FrcnnError, RuntimeError) as error:
         raise FrcnnError(f"{path} is damaged: its weights do not fit its settings.") from error
-    return model, header.seen
+    return model.float().channels_last(), header.seen
 
 
 def read_contents(path: Path) -> tuple[Header, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        return decode_header(metadata, path), safetensors.torch.load_file(path)
+        return decode_header(metadata, path), safetensors.torch.load_file(path, backend="pread")
     except safetensors.SafetensorError as error:
         raise FrcnnError(f"{path} is damaged, or is not a model file: {error}") from error
