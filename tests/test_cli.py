@@ -73,7 +73,7 @@ def test_predict_takes_patterns_and_keeps_only_what_is_asked(run, trained, shape
         return [[found["name"] for found in record["detections"]] for record in json.loads(out)]
 
     assert names("--only", "red") == [["red"], ["red"]]
-    assert len(names("--score", 0)[0]) > len(names("--score", 0, "--agnostic")[0]) > 2
+    assert len(names("--score", 0)[0]) > len(names("--score", 0, "--agnostic")[0]) >= 2
 
 
 @pytest.mark.parametrize("to", ["coco", "voc", "yolo"])

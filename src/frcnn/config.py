@@ -81,7 +81,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     objectness_power: Fraction = 0  # scores are multiplied by the RPN's, to this power
     min_score: Fraction = 0.05
     nms: Fraction = 0.3
-    soft_nms: Fraction = 0  # σ of soft NMS, which then stands in for `nms` except across tiles and classes; 0: none
+    soft_nms: Fraction = 0  # σ of soft NMS, in place of `nms`, which still thins tiles and `agnostic`; 0: none
     max_detections: Count = 100
     threshold: Fraction | None = 0.5  # `predict` hides lower scores; None: the best F1 on validation sets it
 

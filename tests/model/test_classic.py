@@ -5,14 +5,13 @@ import math
 import pytest
 import timm
 import torch
-from torch import nn
 
 import frcnn
 from frcnn import Objects
 from frcnn.model.anchors import anchors_for
 from frcnn.model.head import Head
 from frcnn.model.inputs import make_batch
-from frcnn.model.layers import Conv
+from frcnn.model.layers import Conv, convolve_and_pool
 from frcnn.model.records import Features, Proposals, Sampled
 from frcnn.model.rpn import RPN
 from frcnn.model.sampling import label
@@ -56,7 +55,7 @@ def test_trunk_has_13_convolutions_4_poolings_stride_16_and_two_frozen_blocks(mo
     convs = [layer for layer in model.trunk.modules() if isinstance(layer, Conv)]
     assert [conv.relu for conv in convs] == [True] * 13
     assert [conv.weight.requires_grad for conv in convs] == [False] * 4 + [True] * 9
-    assert sum(isinstance(layer, nn.MaxPool2d) for layer in model.trunk.modules()) == 4
+    assert sum(node.target is convolve_and_pool for node in model.trunk.body.graph.nodes) == 4
     assert model.trunk(torch.zeros(1, 3, 64, 96))[0].shape == (1, 512, 4, 6)
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import timm
 import torch
@@ -86,3 +88,8 @@ def test_a_block_in_bands_gives_the_plain_result(height, count, monkeypatch):
         for conv in convs:
             x = F.conv2d(x, conv.weight, conv.bias, padding=1).relu()
     torch.testing.assert_close(got, F.max_pool2d(x, 2))
+
+
+def test_a_trunk_of_such_blocks_can_be_pickled():
+    trunk, x = Trunk(timm.create_model("vgg11", mlp_ratio=0.001), presets.VGG16), torch.rand(1, 3, 32, 48)
+    torch.testing.assert_close(pickle.loads(pickle.dumps(trunk))(x), trunk(x))

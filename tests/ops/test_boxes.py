@@ -53,6 +53,7 @@ def test_soft_nms_on_a_worked_example():
     places, lowered = soft_nms(boxes, scores, groups, 0.5, limit=10)
     assert places.tolist() == [0, 3, 4, 2]
     assert lowered.tolist() == pytest.approx([0.9, 0.7, 0.6, 0.8 * math.exp(-0.25 / 0.5)])
+    assert soft_nms(boxes, scores, groups, 0.5, limit=3)[0].tolist() == [0, 3, 4]
 
 
 @pytest.mark.parametrize("count", [0, 1, 700])

@@ -1,6 +1,6 @@
 """The commands and their options. This imports next to nothing, so that --help answers at once."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,9 @@ def _model_options(command: ArgumentParser) -> None:
 def _hardware(command: ArgumentParser) -> None:
     command.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda, cuda:N or mps")
     command.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16", "fp16"))
-    command.add_argument("--compile", action="store_true", help="use torch.compile: for long jobs on a GPU")
+    command.add_argument(
+        "--compile", action=BooleanOptionalAction, default=False, help="use torch.compile: for long jobs on a GPU"
+    )
 
 
 def _output(command: ArgumentParser, json: bool = False) -> None:

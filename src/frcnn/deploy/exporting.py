@@ -1,5 +1,6 @@
 """Writing an ONNX file, once it has been seen to agree with its source."""
 
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -38,7 +39,10 @@ def write_export(detector: Detector, path: Path, dataset: Dataset | None, split:
         say(f"Calibrating on {len(chosen)} images.")
         views = fixed_crops(chosen, model.config)[:CALIBRATION_IMAGES]
         images = (as_pixels(read_sample(view)[1]) for view in views)
-        graph = quantized(graph, (image for image in images if len(detector.propose(image))))
+        useful = (image for image in images if len(detector.propose(image)))
+        if (first := next(useful, None)) is None:
+            raise FrcnnError(f"The model proposes nothing in the images of {dataset.root}, so it cannot be calibrated.")
+        graph = quantized(graph, chain([first], useful))
     write_safely(path, lambda file: file.write(graph.SerializeToString()))
     if dataset and before:
         after = reviewed(Detector(OnnxModel(path), seen), dataset, split).scores

@@ -15,7 +15,7 @@ from frcnn.ops import winograd
 BAND_VALUES = 3_000_000
 LARGE_WEIGHT = 10_000_000  # values: a packed copy of more would cost memory, and save no time
 
-_prepared: WeakKeyDictionary["Conv | Linear", tuple[tuple[Any, ...], Any]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary["Conv | Linear", tuple[object, dict[object, Tensor]]] = WeakKeyDictionary()
 
 
 class Conv(nn.Conv2d):
@@ -88,7 +88,8 @@ class Linear(nn.Linear):
         weight: Tensor = self.weight.detach()
         if x.dtype != weight.dtype or weight.numel() < LARGE_WEIGHT:
             weight = _once(self, x.dtype, lambda: ops._reorder_linear_weight(weight.to(x.dtype), x[..., 0].numel()))
-        return ops._linear_pointwise(x, weight, self.bias.to(x.dtype), "relu" if self.relu else "none", [], "")
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        return ops._linear_pointwise(x, weight, bias, "relu" if self.relu else "none", [], "")
 
 
 def convolve_and_pool(x: Tensor, *convs: Conv) -> Tensor:
@@ -130,10 +131,12 @@ def _has_onednn(x: Tensor) -> bool:
 
 def _once(layer: Conv | Linear, form: object, prepare: Callable[[], Tensor]) -> Tensor:
     """The layer's weight in a kernel's own layout, made again only when the weight may have changed."""
-    key = (form, layer.weight.data_ptr(), layer.weight.is_inference() or layer.weight._version)
-    if layer not in _prepared or _prepared[layer][0] != key:
-        _prepared[layer] = key, prepare()
-    return _prepared[layer][1]
+    state = layer.weight.data_ptr(), layer.weight.is_inference() or layer.weight._version
+    if layer not in _prepared or _prepared[layer][0] != state:
+        _prepared[layer] = state, {}
+    if form not in (forms := _prepared[layer][1]):
+        forms[form] = prepare()
+    return forms[form]
 
 
 @register_optimizer_step_post_hook

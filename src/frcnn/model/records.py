@@ -59,12 +59,13 @@ class Features:
         """Every cell of every map as one row of C channels, so that one look-up can reach them all."""
         levels = [level.permute(0, 2, 3, 1) for level in self.maps]
         table = torch.cat([level.flatten(0, 2) for level in levels])
-        parts = table.split([level[..., 0].numel() for level in levels])
-        if not table.requires_grad:  # the maps become views of it, and need no memory of their own
-            self.maps[:] = [
-                part.view(level.shape).permute(0, 3, 1, 2) for part, level in zip(parts, levels, strict=True)
-            ]
-        return table.float()
+        if table.requires_grad:
+            return table.float()  # in 16 bits, the many small gradients of a cell would not add up
+        parts = table.split(
+            [level[..., 0].numel() for level in levels]
+        )  # as views, the maps need no memory of their own
+        self.maps[:] = [part.view(level.shape).permute(0, 3, 1, 2) for part, level in zip(parts, levels, strict=True)]
+        return table
 
     def grids(self, images: Tensor, levels: Tensor) -> Grids:
         """Where in the table the given images' maps of the given levels lie."""

@@ -14,7 +14,7 @@ class _Tracer(fx.Tracer):
     """Records a network as a graph of plain layers, and remembers which node each module ends with."""
 
     def __init__(self) -> None:
-        super().__init__(autowrap_functions=tuple(get_notrace_functions()))
+        super().__init__(autowrap_functions=(*get_notrace_functions(), convolve_and_pool))
         self.outputs: dict[str, fx.Node] = {}
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:

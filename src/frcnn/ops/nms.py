@@ -38,12 +38,12 @@ def soft_nms(boxes: Tensor, scores: Tensor, groups: Tensor, sigma: float, limit:
 
     Bodla et al. 2017 take one box after another. Without that, the result is as good, and needs no loop.
     """
-    kept = nms(boxes, scores, groups, SOFT_LIMIT, limit)
+    kept = nms(boxes, scores, groups, SOFT_LIMIT, 3 * limit)  # some will sink below others
     boxes, groups, ranks = boxes[kept], groups[kept], torch.arange(kept.shape[0], device=kept.device)
     overlaps = []
     for some in [ranks] if torch.compiler.is_exporting() else ranks.split(AT_ONCE):  # which bounds a crowd's memory
         rivals = (groups[some, None] == groups) & (some[:, None] > ranks)
         overlaps.append(F.pad(geometry.iou(boxes[some, None], boxes) * rivals, (0, 1)).amax(1))
     lowered = scores[kept] * (-torch.cat(overlaps).square() / sigma).exp()
-    lowered, order = lowered.topk(kept.shape[0])
+    lowered, order = lowered.topk(torch.sym_min(limit, kept.shape[0]))
     return kept[order], lowered

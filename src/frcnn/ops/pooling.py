@@ -33,7 +33,7 @@ def roi_align(table: Tensor, grids: Grids, boxes: Tensor, size: int) -> Tensor:
     y, y_weight = _samples(y1, y2, grids.height, size)
     x, x_weight = _samples(x1, x2, grids.width, size)
     rows = grids.rows(y[:, :, None, :, None], x[:, None, :, None, :])
-    weights = y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]
+    weights = (y_weight[:, :, None, :, None] * x_weight[:, None, :, None, :]).to(table.dtype)
     pooled = F.embedding_bag(rows.view(-1, 16), table, per_sample_weights=weights.view(-1, 16), mode="sum")
     return pooled.view(len(boxes), size, size, table.shape[1])
 

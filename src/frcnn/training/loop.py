@@ -53,7 +53,7 @@ class Run:
         self.cache = TokenCache(learner.model)
         self.best: Review | None = None  # of this sitting
         self._unread: list[tuple[torch.Tensor, list[Sample]]] = []
-        self._bad_steps = 0
+        self._bad_steps, self._compiling = 0, plan.compile
         self._last_read = self._last_save = self._save_seconds = self._image_seconds = 0.0
 
     def train(self) -> None:
@@ -106,7 +106,10 @@ class Run:
         losses = self.learner.step(inputs, state.step, state.progress)
         self._unread.append((losses, [sample for part in parts for sample in part.samples]))
         state.step += 1
-        budget.took(time.monotonic() - began)
+        if self._compiling:  # which is no part of the schedule, nor of a usual step
+            self._compiling, budget.first_step = False, time.monotonic()
+        else:
+            budget.took(time.monotonic() - began)
         budget.closing_seconds = len(self._subset()) * self._image_seconds + self._save_seconds
 
     def _epoch_is_over(self) -> bool:

@@ -30,7 +30,7 @@ def write_explanation(out: Path, model: FasterRCNN, path: Path, image: Image.Ima
     batch, threshold = model.with_features([as_pixels(image)]), model.config.score_threshold
     features, (stages,) = model.features(batch), model.stages(batch, METRIC_FLOOR)
     found = Detections.of(stages.found, model.classes, image.size, path)
-    colours = _principal_colours(features.table)
+    colours = _principal_colours(features.table.float())
     picture = image.copy()
     picture.thumbnail((PICTURE, PICTURE))
     data = {
@@ -84,8 +84,9 @@ def _level(model: FasterRCNN, features: Features, stages: Stages, colours: Tenso
 def _pooled(model: FasterRCNN, features: Features, stages: Stages, colours: Tensor) -> list[dict[str, Any]]:
     """The RoIs that the head is surest of, one for each detection, and the one that it thinks least of."""
     scores, labels = stages.verdicts.scores.max(1)
-    assert stages.found.scores is not None
-    sources = torch.isin(scores, stages.found.scores).nonzero()[:, 0]
+    refined = stages.verdicts.boxes.take_along_dim(labels[:, None, None], 1)
+    found = stages.found.scaled(*stages.scale, model.device).boxes
+    sources = ((refined - found).abs() < 0.01).all(2).any(1).nonzero()[:, 0]
     chosen = torch.cat([sources[scores[sources].argsort(descending=True)][: POOLED - 1], scores.argsort()[:1]])
     boxes = stages.proposals.boxes[chosen]
     patches = model.head.pool(features, [boxes])
