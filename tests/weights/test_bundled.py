@@ -9,7 +9,8 @@ from frcnn.weights.model_file import BUNDLED
 def test_it_is_small_and_finds_vocs_objects_in_images_that_it_was_not_trained_on(bundled, shared):
     assert BUNDLED.stat().st_size < 20e6
     dataset = read_dataset(shared / "voc2007")
-    assert bundled.seen.training == {sample.fingerprint for sample in dataset.splits["train"]}
+    train, val = ({sample.fingerprint for sample in dataset.splits[name]} for name in ("train", "val"))
+    assert train <= bundled.seen.training and not val & bundled.seen.training
     truth = dataset.splits["val"][:12]
     found = [bundled.examine(sample, sample.image)[0] for sample in truth]
     assert score(truth, found, bundled.classes, "voc12").headline > 0.7
