@@ -25,9 +25,8 @@ class OnnxModel:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
         options.enable_mem_pattern = False  # it would keep a plan for each image size
-        content = content or path.read_bytes()
         try:
-            self.session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(content or path, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's own kinds share no base
             raise FrcnnError(f"{path} is damaged, or is not an ONNX file.") from error
         header = decode_header(self.session.get_modelmeta().custom_metadata_map, path)
