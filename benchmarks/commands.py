@@ -21,8 +21,10 @@ from large_inputs import write_video
 from PIL import Image
 
 import frcnn
+from frcnn.data import read_dataset, write_dataset
 
 NUMBERS = count()
+SPLITS = "test", "trainval"
 
 
 def command(*arguments: object) -> Callable[[], object]:
@@ -51,20 +53,25 @@ def main(small: Path, large: Path) -> None:
     brief = "--preset", "fast", "--steps", 10, "--val-split", "none"
 
     row("`--help`", command("--help"))
+    row("`demo`", command("demo"))
     row("`check`", *(command("check", data) for data in both))
     row("`convert`", *(command("convert", data, f"out{next(NUMBERS)}", "--to", "coco") for data in both))
     row("`train`, 10 steps", *(command("train", data, *brief) for data in both))
     model = "runs/train-1"
-    row("`eval`", *(command("eval", model, small, "--split", split) for split in ("test", "trainval")))
+    row("`eval`", *(command("eval", model, small, "--split", split) for split in SPLITS))
     row("`predict`, an image", *(command("predict", image, "--model", model) for image in images))
     row("`predict`, a folder", *(command("predict", source, "--model", model) for source in (photos[0], "folder")))
     row("`predict`, a video", *(command("predict", f"{frames}.mp4", "--model", model) for frames in (1, 100)))
     row("`explain`", *(command("explain", i, "--model", model, "--out", f"{next(NUMBERS)}.html") for i in images))
-    row("`export`", command("export", model, "--out", "model.onnx"))
+    row("`export`: `fast`, `voc`", *(command("export", m, "--out", f"{next(NUMBERS)}.onnx") for m in (model, "voc")))
 
     options = {"preset": "fast", "steps": 10, "val_split": "none"}
+    row("`read_dataset`", *(partial(read_dataset, data) for data in both))
+    row(
+        "`write_dataset`", *(partial(write_dataset, read_dataset(data), f"out{next(NUMBERS)}", "coco") for data in both)
+    )
     row("`train`, 10 steps", *(partial(frcnn.train, data, **options) for data in both))
-    row("`evaluate`", partial(frcnn.evaluate, model, small, "test"))
+    row("`evaluate`", *(partial(frcnn.evaluate, model, small, split) for split in SPLITS))
     row("`load`: `fast`, `voc`", *(partial(frcnn.load, name) for name in (model, "voc")))
     detector = frcnn.load(model)
     detector.predict(photos[0])
@@ -74,6 +81,7 @@ def main(small: Path, large: Path) -> None:
     decoded = Image.open(photos[0]).convert("RGB")
     row("The model alone, on decoded images", *(partial(list, map(detector.predict, [decoded] * n)) for n in (1, 100)))
     row("`explain`", *(partial(frcnn.explain, detector, image, f"{next(NUMBERS)}.html") for image in images))
+    row("`export`: `fast`, `voc`", *(partial(frcnn.export, m, f"{next(NUMBERS)}.onnx") for m in (model, "voc")))
     row("`build`: `fast`, `balanced`", *(partial(frcnn.build, preset) for preset in ("fast", "balanced")))
 
 

@@ -1,7 +1,8 @@
-"""Checks prediction on inputs that are far larger than a photo.
+"""Checks prediction on far more than one photo.
 
 python benchmarks/large_inputs.py sheet VOC2007 [MODEL]    # mAP on 64 photos in one sheet, tiled, and one by one
 python benchmarks/large_inputs.py memory MODEL             # peak memory for 100 megapixels, and for a 10-minute video
+python benchmarks/large_inputs.py sizes MODEL              # memory and time over 2,000 images of mixed sizes
 """
 
 import subprocess
@@ -71,5 +72,16 @@ def memory(model: str) -> None:
             print(f"{source.name}: MB by fifths of the run:", *(part.max() for part in np.array_split(readings, 5)))
 
 
+def sizes(model: str) -> None:
+    detector, random, readings = frcnn.load(model), np.random.default_rng(0), []
+    noise = Image.fromarray(random.integers(256, size=(40, 40, 3), dtype=np.uint8))
+    for size in random.integers(200, 1000, (2000, 2)).tolist():
+        image, began = noise.resize(size), time.perf_counter()
+        detector.predict(image)
+        readings.append((psutil.Process().memory_info().rss >> 20, time.perf_counter() - began))
+    for part in np.split(np.array(readings), 5):
+        print(f"{part[:, 0].max():,.0f} MB; {part[:, 1].mean():.3f} s on average, and {part[:, 1].max():.3f} s at most")
+
+
 if __name__ == "__main__":
-    {"sheet": sheet, "memory": memory}[sys.argv[1]](*sys.argv[2:])
+    {"sheet": sheet, "memory": memory, "sizes": sizes}[sys.argv[1]](*sys.argv[2:])

@@ -1,119 +1,90 @@
-"""Times resnet50-fpn beside torchvision's: the same weights, photos, image size, proposal count and threads.
+"""Races frcnn against its peers, on the same weights, photos, image size, proposal count and threads.
 
-    python benchmarks/speed.py DATA [--photos 8] [--device auto]
+    python benchmarks/speed.py VOC2007 [--detectron2 PYTHON] [--networks ...] [--jobs ...] [--only ...] [--device D]
 
-The contenders take turns on each photo. Inference runs from the decoded photo to the final boxes. A training step is
-the forward pass, the backward pass and the optimiser, on one photo. The trunk has ImageNet weights and the rest is new.
+Each contender has a process of its own, and they take turns on each photo. Prediction runs from the decoded photo to
+the final boxes. A training step is the forward pass, the backward pass and the optimiser, on one photo. The trunk has
+ImageNet weights and the rest is new. PYTHON is that of an environment with conda-forge's detectron2. Linux and macOS.
 """
 
 import argparse
-import copy
+import json
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 
-import numpy as np
-import timm
-import torch
-from torchvision.models.detection import FasterRCNN
-from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
-
-from frcnn import Detector, Objects, build, presets
-from frcnn.data import read_dataset
-from frcnn.data.images import read_image
-from frcnn.hardware import place
-from frcnn.training.fitting import fitted
-from frcnn.training.learner import Learner
-from frcnn.weights.torchvision_checkpoint import convert
-
-Work = Callable[[torch.Tensor, Objects], object]
+HERE = Path(__file__).parent
 SHIPPED = "torchvision as shipped"
+NETWORKS = "resnet50-fpn", "vgg16"
+BOTH_JOBS = SHIPPED, "torchvision tuned", "torchvision compiled", "detectron2", "frcnn fp32", "frcnn"
+JOBS = {
+    "prediction": (*BOTH_JOBS, "torchvision ONNX", "frcnn ONNX", "frcnn int8", "frcnn balanced", "frcnn fast"),
+    "training": BOTH_JOBS,
+}
+ONLY_BESIDE_RESNET = "detectron2", "frcnn balanced", "frcnn fast"  # detectron2 has no VGG
 
 
-def torchvision_model() -> FasterRCNN:
-    """What `fasterrcnn_resnet50_fpn` builds for pre-trained weights: frozen batch norm, and three stages trained."""
-    backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None, trainable_layers=3)
-    imagenet = timm.create_model(presets.RESNET50_FPN.backbone, pretrained=True, num_classes=0)
-    backbone.body.load_state_dict(imagenet.state_dict())
-    return FasterRCNN(backbone, num_classes=91)
+class Contender:
+    def __init__(self, python: str, *arguments: object) -> None:
+        line = [python, HERE / "contenders.py", *map(str, arguments)]
+        self.process = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        self.turns: list[dict] = []
+        self.ready = bool(self.process.stdout.readline())
+
+    def take_turn(self, photo: int) -> None:
+        time.sleep(0.1)  # for the last one's threads to stop spinning
+        print(photo, file=self.process.stdin)
+        self.turns.append(json.loads(self.process.stdout.readline()))
 
 
-def theirs(model: FasterRCNN, device: torch.device, tuned: torch.dtype | None, training: bool) -> Work:
-    model = copy.deepcopy(model).to(device, memory_format=torch.channels_last if tuned else torch.preserve_format)
-    autocast = torch.autocast(device.type, tuned) if tuned and tuned != torch.float32 else nullcontext()
-    optimizer = torch.optim.SGD(
-        [weight for weight in model.parameters() if weight.requires_grad], 1e-4, momentum=0.9, weight_decay=1e-4
-    )
-    model.train(training)
-
-    def infer(image: torch.Tensor, _: Objects) -> object:
-        with torch.inference_mode(), autocast:
-            return model([image.to(device) / 255])[0]["boxes"].cpu()
-
-    def step(image: torch.Tensor, target: Objects) -> None:
-        labels = {"boxes": target.boxes.to(device), "labels": target.labels.to(device) + 1}
-        with autocast:
-            losses = model([image.to(device) / 255], [labels])
-        sum(losses.values()).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return step if training else infer
-
-
-def ours(model: torch.nn.Module, training: bool) -> Work:
-    if training:
-        learner = Learner(model)
-        return lambda image, target: learner.step([([image], [target])], number=0, progress=0)
-    detector = Detector(model)
-    return lambda image, _: detector.predict(image, score=0.05)
-
-
-def race(contenders: dict[str, Work], photos: list[tuple[torch.Tensor, Objects]]) -> None:
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for photo in [photos[0], *photos]:  # the first round warms up
-        for name, work in contenders.items():
-            began = time.perf_counter()
-            work(*photo)
-            if torch.accelerator.is_available():
-                torch.accelerator.synchronize()
-            seconds[name].append(time.perf_counter() - began)
-    for name, times in seconds.items():
-        ratio = statistics.median(shipped / own for shipped, own in zip(seconds[SHIPPED][1:], times[1:], strict=True))
-        print(f"  {name:24}{statistics.median(times[1:]):7.3f} s {ratio:6.2f}x", flush=True)
+def race(folder: Path, job: str, names: list[str], options: argparse.Namespace) -> None:
+    facts = json.loads((folder / "facts.json").read_text())
+    names = [name for name in names if name != "frcnn fp32" or facts["precision"] != "float32"]
+    field = {
+        name: Contender(options.detectron2 if name == "detectron2" else sys.executable, folder, job, name)
+        for name in names
+    }
+    for photo in range(options.photos):
+        for contender in field.values():
+            if contender.ready:
+                contender.take_turn(photo)
+    peaks = ", ".join(f"{peak:,.0f} in {precision}" for precision, peak in facts["peaks"].items())
+    print(f"\n{facts['network']} {job}: {facts[job]:.0f} GFLOP, on {facts['hardware']}. GFLOP/s at peak: {peaks}")
+    print("| | Seconds | Speed | Peak MB | Share of peak |\n|---|---|---|---|---|")
+    for name, contender in field.items():
+        contender.process.communicate()
+        if not contender.ready:
+            print(f"| {name} | Does not run |")
+            continue
+        pairs = zip(field[SHIPPED].turns, contender.turns, strict=True)
+        ratio = statistics.median(shipped["seconds"] / own["seconds"] for shipped, own in pairs)
+        seconds, last = statistics.median(turn["seconds"] for turn in contender.turns), contender.turns[-1]
+        share = f"{facts[job] / seconds / peak:.0%}" if (peak := facts["peaks"].get(last["precision"])) else ""
+        print(f"| {name} | {seconds:.3f} | {ratio:.2f}× | {last['megabytes']:,.0f} | {share} |", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--photos", type=int, default=8)
+    parser.add_argument("--detectron2", metavar="PYTHON")
+    parser.add_argument("--networks", nargs="+", default=NETWORKS, choices=NETWORKS)
+    parser.add_argument("--jobs", nargs="+", default=JOBS, choices=JOBS)
+    parser.add_argument("--only", nargs="+", choices=JOBS["prediction"], help=f"beside {SHIPPED}")
+    parser.add_argument("--photos", type=int, default=5)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
-    dataset = read_dataset(options.data)
-    photos = [
-        (
-            torch.from_numpy(np.array(read_image(s.image))).permute(2, 0, 1),
-            Objects(torch.tensor(s.boxes).float(), torch.tensor(s.labels)),
-        )
-        for s in dataset.samples[: options.photos]
-    ]
-    torch.manual_seed(0)
-    peer = torchvision_model()
-    for training in False, True:
-        model = place(convert(peer.state_dict()), options.device, "auto")
-        job = "Training step" if training else "Inference"
-        print(f"{job}, {model.device}, {torch.get_num_threads()} threads; tuned and frcnn in {model.precision}")
-        contenders = {
-            SHIPPED: theirs(peer, model.device, None, training),
-            "torchvision tuned": theirs(peer, model.device, model.precision, training),
-            "frcnn": ours(model, training),
-        }
-        for preset in () if training else ("balanced", "fast"):  # other networks, at the size that suits these photos
-            own = build(preset, model.classes[:20], config=fitted(presets.preset_config(preset), dataset.samples))
-            contenders[f"frcnn's {preset}"] = ours(place(own, options.device, "auto"), training)
-        race(contenders, photos)
+    for network in options.networks:
+        left_out = [*(() if network == NETWORKS[0] else ONLY_BESIDE_RESNET), *["detectron2"] * (not options.detectron2)]
+        with tempfile.TemporaryDirectory() as scratch:
+            # Not in this process, since a child starts with its parent's peak memory.
+            arguments = scratch, network, options.data, str(options.photos), options.device
+            subprocess.run([sys.executable, HERE / "networks.py", *arguments], check=True)
+            for job in options.jobs:
+                names = [n for n in JOBS[job] if n not in left_out and n in (SHIPPED, *(options.only or [n]))]
+                race(Path(scratch), job, names, options)
 
 
 if __name__ == "__main__":
