@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import torchvision
 from PIL import Image
 
+import frcnn
 from frcnn.data import read_dataset
 
 
@@ -73,7 +76,17 @@ def test_predict_takes_patterns_and_keeps_only_what_is_asked(run, trained, shape
         return [[found["name"] for found in record["detections"]] for record in json.loads(out)]
 
     assert names("--only", "red") == [["red"], ["red"]]
-    assert len(names("--score", 0)[0]) > len(names("--score", 0, "--agnostic")[0]) >= 2
+
+
+def test_agnostic_drops_just_the_boxes_that_overlap_a_better_one_of_any_class(run, trained, shapes):
+    def found(*options):
+        _, out, _ = run("predict", shapes / "test" / "40.png", "--model", trained, "--json", "--score", 0, *options)
+        return json.loads(out)[0]["detections"]
+
+    every = found()
+    boxes = torch.tensor([one["box"] for one in every], dtype=torch.float32)
+    kept = torchvision.ops.nms(boxes, -torch.arange(len(every)).float(), frcnn.load(trained).model.config.nms)
+    assert found("--agnostic") == [every[i] for i in kept] and 2 <= len(kept) < len(every)
 
 
 @pytest.mark.parametrize("to", ["coco", "voc", "yolo"])

@@ -61,6 +61,12 @@ def test_the_commands_on_a_page_run(page, run, shapes, tiny, trained, monkeypatc
         assert code == 0, f"{line}\n{messages}"
 
 
+def test_the_pages_show_every_command():
+    shown = {line.split()[0] for page in PAGES for line in command_lines(page)}
+    assert shown >= {"check", "convert", "train", "eval", "predict", "explain", "export"}
+    assert "&& frcnn demo" in PAGES[0].read_text("utf-8")
+
+
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):

@@ -1,6 +1,5 @@
 """Writing an ONNX file, once it has been seen to agree with its source."""
 
-from itertools import chain
 from pathlib import Path
 
 import torch
@@ -38,11 +37,9 @@ def write_export(detector: Detector, path: Path, dataset: Dataset | None, split:
         chosen = sorted(dataset.samples, key=lambda s: (s.image in scored, s.fingerprint))[:CALIBRATION_IMAGES]
         say(f"Calibrating on {len(chosen)} images.")
         views = fixed_crops(chosen, model.config)[:CALIBRATION_IMAGES]
-        images = (as_pixels(read_sample(view)[1]) for view in views)
-        useful = (image for image in images if len(detector.propose(image)))
-        if (first := next(useful, None)) is None:
+        if not (useful := [view for view in views if len(detector.propose(read_sample(view)[1]))]):
             raise FrcnnError(f"The model proposes nothing in the images of {dataset.root}, so it cannot be calibrated.")
-        graph = quantized(graph, chain([first], useful))
+        graph = quantized(graph, (as_pixels(read_sample(view)[1]) for view in useful))
     write_safely(path, lambda file: file.write(graph.SerializeToString()))
     if dataset and before:
         after = reviewed(Detector(OnnxModel(path), seen), dataset, split).scores

@@ -30,11 +30,9 @@ class _Images(quantization.CalibrationDataReader):
 def quantized(graph: onnx.ModelProto, images: Iterable[Tensor]) -> onnx.ModelProto:
     """Each image must give a proposal, or the head has no range in it."""
     add_pre_process_metadata(graph)  # the exporter has already done what the quantiser would ask for
-    for node in graph.graph.node:
+    for node in graph.graph.node:  # RoIAlign stays in fp32, and at 2×2 samples a bin is the slowest step
         for attribute in node.attribute:
-            if (
-                attribute.name == "sampling_ratio"
-            ):  # RoIAlign stays in fp32, and at 2×2 samples a bin is the slowest step
+            if attribute.name == "sampling_ratio":
                 attribute.i = 1
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")

@@ -87,7 +87,7 @@ class RegionCues(nn.Module):
         nn.init.zeros_(self.scores.weight)
 
     def forward(self, images: list[Tokens], rois: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """What to add to the head's first layer, and the input of `scores`, which adds to its logits."""
+        """What to add to the head's first layer, and to its logits."""
         means, outlines = [], []
         for tokens, own in zip(images, rois, strict=True):
             means.append(tokens.mean(tokens.plain, own))
@@ -97,4 +97,6 @@ class RegionCues(nn.Module):
             outlines.append((down[:, None] @ alike @ across[:, None].mT).flatten(2))
         mean = GAIN * F.layer_norm(torch.cat(means), (self.content.in_features,))
         outline = GAIN * F.layer_norm(torch.cat(outlines), (OUTLINE**2,), eps=1e-3)
-        return self.content(mean) + self.outline(outline.flatten(1)), mean
+        with torch.autocast(mean.device.type, enabled=False):  # as the logits are
+            hint = self.scores(mean.float())
+        return self.content(mean) + self.outline(outline.flatten(1)), hint

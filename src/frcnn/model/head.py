@@ -59,13 +59,12 @@ class Head(nn.Module):
         """Class logits (R, K+1), and deltas for each class (R, K+1, 4)."""
         x = self.convs(self.pool(features, rois).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         x = (x - CENTRING * x.mean((1, 2), keepdim=True) if self.config.head_norm else x).flatten(1)
-        cue, mean = self.cues(features.tokens, rois) if self.cues else (None, x)
+        cue, hint = self.cues(features.tokens, rois) if self.cues else (None, 0)
         for layer in self.hidden:
             x = layer(x) + cue if cue is not None and layer is self.hidden[0] else layer(x)
             x = F.layer_norm(x, x.shape[1:]).relu() if self.config.head_norm else x
             x = F.dropout(x, self.config.dropout, self.training)
         with torch.autocast(x.device.type, enabled=False):  # 16 bits would tie scores and coarsen boxes
-            hint = self.cues.scores(mean.float()) if self.cues else 0
             logits, deltas = self.scores(x.float()) + hint, self.deltas(x.float())
         return logits, deltas.unflatten(1, (-1, 4)).expand(-1, logits.shape[1], -1)
 

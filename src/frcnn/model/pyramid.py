@@ -25,7 +25,7 @@ class Pyramid(nn.Module):
 
     def forward(self, maps: list[Tensor], tokens: list[Tokens]) -> list[Tensor]:
         """Empties `maps`, so that each is freed once it has been read."""
-        merged = self._with_tokens(self.cues, maps[0], tokens) if self.cues else self._top_down(maps)
+        merged = self._with_tokens(self.cues, maps.pop(), tokens) if self.cues else self._top_down(maps)
         levels = [smooth(merged.pop(0)) for smooth in self.smooth]
         if self.norms:
             levels = [norm(level) for norm, level in zip(self.norms, levels, strict=True)]

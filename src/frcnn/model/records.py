@@ -56,14 +56,15 @@ class Features:
 
     @cached_property
     def table(self) -> Tensor:
-        """Every cell of every map as one row of C channels, so that one look-up can reach them all."""
+        """Every cell of every map as one row of C channels, so that one look-up can reach them all.
+
+        Without a gradient, `maps` then become views of it, so that their own memory is freed.
+        """
         levels = [level.permute(0, 2, 3, 1) for level in self.maps]
         table = torch.cat([level.flatten(0, 2) for level in levels])
         if table.requires_grad:
             return table.float()  # in 16 bits, the many small gradients of a cell would not add up
-        parts = table.split(
-            [level[..., 0].numel() for level in levels]
-        )  # as views, the maps need no memory of their own
+        parts = table.split([level[..., 0].numel() for level in levels])
         self.maps[:] = [part.view(level.shape).permute(0, 3, 1, 2) for part, level in zip(parts, levels, strict=True)]
         return table
 

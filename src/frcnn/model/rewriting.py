@@ -60,7 +60,7 @@ def fuse(body: fx.GraphModule) -> list[Conv]:
     convs = []
     for node in list(body.graph.nodes):
         plain = _layer(body, node)
-        if repr(plain) == repr(nn.MaxPool2d(2)):
+        if isinstance(plain, nn.MaxPool2d) and _halves(plain):
             _join_to_pool(body, node)
         if type(plain) is not nn.Conv2d or plain.padding_mode != "zeros" or isinstance(plain.padding, str):
             continue
@@ -72,9 +72,8 @@ def fuse(body: fx.GraphModule) -> list[Conv]:
         if (after := follower(node)) and isinstance(norm := _layer(body, after), nn.BatchNorm2d):
             conv.scale, shift = fold_norm(norm.state_dict(), norm.eps, conv.bias)
             conv.bias = nn.Parameter(shift, requires_grad=False)
-            body.add_submodule(
-                str(after.target), activation := getattr(norm, "act", nn.Identity())
-            )  # timm's norms may end in one
+            activation = getattr(norm, "act", nn.Identity())  # timm's norms may end in one
+            body.add_submodule(str(after.target), activation)
             if isinstance(activation, nn.Identity):
                 absorb(node, after)
         if (after := follower(node)) and after.target is operator.add:
@@ -88,6 +87,10 @@ def fuse(body: fx.GraphModule) -> list[Conv]:
     body.delete_all_unused_submodules()
     body.recompile()
     return convs
+
+
+def _halves(pool: nn.MaxPool2d) -> bool:
+    return (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (2, 2, 0, 1, False)
 
 
 def _join_to_pool(body: fx.GraphModule, pool: fx.Node) -> None:

@@ -110,9 +110,7 @@ class RPN(nn.Module):
         y, x = cells // width + around[:, None], cells % width + around
         on_map = (y >= 0) & (y < height) & (x >= 0) & (x < width)
         patches = F.embedding(grids.rows(y, x) * on_map, features.table).permute(0, 3, 1, 2)
-        for conv in cast(
-            list[Conv], self.convs
-        ):  # each one takes a cell off each side; beyond the map's edge it sees zeros
+        for conv in cast(list[Conv], self.convs):  # each takes a cell off each side, and sees zeros beyond the map
             patches = F.conv2d(patches * on_map[:, None], conv.weight, conv.bias).relu()
             on_map = on_map[:, 1:-1, 1:-1]
         logits, deltas = self._outputs(patches)

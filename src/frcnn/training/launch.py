@@ -25,7 +25,7 @@ from frcnn.training.plan import Material, Plan
 from frcnn.training.team import Team, joined
 from frcnn.weights.loading import adapted, open_model
 from frcnn.weights.model_file import NAME, Header, Seen, read_contents
-from frcnn.weights.pretrained import new_model, untrained_model
+from frcnn.weights.pretrained import empty_model, new_model
 
 Report = Callable[[Path, str, Review | None, list[dict[str, float]]], None]  # writes the page, with a title and the log
 
@@ -81,7 +81,7 @@ def resume(folder: Path, options: dict[str, Any], began: float, report: Report) 
                 f"The images or labels in {plan.data} have changed since the run started. Put them back, "
                 f'or start a new run from its model with --init "{folder}"'
             )
-        model = untrained_model(state.header.config, state.header.classes)
+        model = empty_model(state.header.config, state.header.classes)
         learner = Learner(place(model, plan.device, plan.precision, plan.compile), team.size, plan.schedule)
         learner.load_state_dict(tensors)
         del tensors
@@ -138,7 +138,7 @@ def _finish(run: Run, report: Report) -> Detector:
 def _kept(folder: Path, plan: Plan, team: Team, model: FasterRCNN | None = None) -> Detector:
     """The run's best model. Its weights go into `model`, if there is one, which saves building another."""
     header, weights = team.from_leader(lambda: read_contents(folder / NAME))
-    model = model or place(untrained_model(header.config, header.classes), plan.device, plan.precision)
+    model = model or place(empty_model(header.config, header.classes), plan.device, plan.precision)
     model.load_state_dict(weights)
     model.config = header.config
     return Detector(model, header.seen)

@@ -30,9 +30,8 @@ class Muon(torch.optim.Optimizer):
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
-                gradient = (weight.grad if self.grad_scale is None else weight.grad.div_(self.grad_scale)).nan_to_num_(
-                    0, 0, 0
-                )
+                gradient = weight.grad if self.grad_scale is None else weight.grad.div_(self.grad_scale)
+                gradient.nan_to_num_(0, 0, 0)
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
                 momentum = self.state[weight]["momentum"].lerp_(gradient, (1 - MOMENTUM) * sound)

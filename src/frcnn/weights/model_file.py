@@ -1,19 +1,17 @@
 """The model file: safetensors, with everything else that the detector needs as JSON in its metadata."""
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import safetensors
 import safetensors.torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRCNN
 from frcnn.outputs import write_safely
-from frcnn.weights.pretrained import untrained_model, with_pretrained_transformer
+from frcnn.weights.pretrained import empty_model
 
 FORMAT = 1
 NAME = "model.safetensors"  # in a run folder
@@ -53,24 +51,14 @@ def write_model(model: FasterRCNN, header: Header, path: Path) -> None:
     write_safely(path, lambda file: file.write(safetensors.torch.save(weights, encode_header(header))))
 
 
-class _Unfilled(TorchFunctionMode):
-    """Layers get no random weights, which take time and memory and would only be replaced."""
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function.__name__.endswith(("uniform_", "normal_")):
-            return args[0] if args else kwargs["tensor"]
-        return function(*args, **kwargs or {})
-
-
 def read_model(path: Path) -> tuple[FasterRCNN, Seen]:
     header, weights = read_contents(path)
     if path == BUNDLED:
-        model = with_pretrained_transformer(header.config, header.classes)
+        model = empty_model(header.config, header.classes, pretrained_transformer=True)
         model.load_state_dict(model.state_dict() | weights)
         return model, header.seen
     try:
-        with _Unfilled():
-            model = untrained_model(header.config, header.classes)
+        model = empty_model(header.config, header.classes)
         model.load_state_dict(weights, assign=True)
     except (FrcnnError, RuntimeError) as error:
         raise FrcnnError(f"{path} is damaged: its weights do not fit its settings.") from error

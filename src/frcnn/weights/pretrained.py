@@ -8,6 +8,7 @@ import timm
 from huggingface_hub import try_to_load_from_cache
 from timm.models import VisionTransformer
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from frcnn.config import Config
 from frcnn.errors import FrcnnError
@@ -17,14 +18,25 @@ VGG_HEAD = [(4096, 7 * 7 * 512), (4096, 4096)]
 LOCAL_COPY = "give a local copy with --backbone FILE"
 
 
-def untrained_model(config: Config, classes: Sequence[str]) -> FasterRCNN:
-    """The network alone, for stored weights to fill. It needs no download."""
-    return FasterRCNN(config, classes, _network(config.backbone.partition(".")[0]), _vit(config, pretrained=False))
+class _Unfilled(TorchFunctionMode):
+    """Layers get no random weights, which take time and memory and would only be replaced."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
 
 
-def with_pretrained_transformer(config: Config, classes: Sequence[str]) -> FasterRCNN:
-    """For stored weights that leave the frozen transformer out."""
-    return FasterRCNN(config, classes, _network(config.backbone), _vit(config, pretrained=True))
+def untrained_model(config: Config, classes: Sequence[str], pretrained_transformer: bool = False) -> FasterRCNN:
+    """With random weights, which need no download."""
+    network = _network(config.backbone.partition(".")[0])
+    return FasterRCNN(config, classes, network, _vit(config, pretrained_transformer))
+
+
+def empty_model(config: Config, classes: Sequence[str], pretrained_transformer: bool = False) -> FasterRCNN:
+    """For stored weights to fill, which may leave the frozen transformer out."""
+    with _Unfilled():
+        return untrained_model(config, classes, pretrained_transformer)
 
 
 def new_model(
