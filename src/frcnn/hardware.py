@@ -12,9 +12,13 @@ from frcnn.model.records import Objects
 from frcnn.weights.pretrained import untrained_model
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Bytes. Once it has freed a block so large, glibc reuses smaller ones, where it would ask the system for fresh pages,
+# which are slow (see M_MMAP_THRESHOLD in mallopt's manual). Elsewhere the block does nothing.
+LARGE_BLOCK = 31 << 20
 
 
 def place(model: FasterRCNN, device: str, precision: str, compile: bool = False) -> FasterRCNN:
+    torch.empty(LARGE_BLOCK, dtype=torch.uint8)
     where = choose_device(device)
     model.precision = choose_precision(precision, where)
     model.to(where)
