@@ -21,9 +21,9 @@ def images(size, *kinds, count=50):
     ("samples", "short_side"),
     [
         (images((4000, 3000), (1, 2000, 2000)), 320),  # large objects need few pixels
-        (images((1280, 1280), (1, 64, 64)), 640),  # 64 px becomes 32
-        (images((1280, 1280), (1, 64, 64), (30, 400, 400)), 640),  # however rare their class
-        (images((2000, 2000), (1, 50, 50)), 960),  # within the bound on memory
+        (images((1280, 1280), (1, 48, 48)), 640),  # 48 px becomes 24
+        (images((1280, 1280), (1, 48, 48), (30, 400, 400)), 640),  # however rare their class
+        (images((2000, 2000), (1, 45, 45)), 960),  # within the bound on memory
         (images((64, 64), (1, 8, 8)), 128),  # tiny photos hold no more detail
     ],
 )

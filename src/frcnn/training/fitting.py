@@ -11,12 +11,13 @@ from frcnn.data.dataset import Sample
 from frcnn.training.crops import repeated
 
 LEAST_SIDE = 320  # px
-SMALL_OBJECT = 32  # px: images are sized so that nine objects in ten are larger than this...
+SMALL_OBJECT = 24  # px: images are sized so that nine objects in ten are larger than this...
 MOST_PIXELS = 900_000  # ...as far as memory and time allow...
 MOST_ENLARGED = 2  # ...and as far as the photos hold the detail
 MOST_ELONGATED = 8
 TINY_OBJECT = 20  # px: if objects would shrink below this, crops are taken instead...
-CROP_SIDE = 512  # ...and scaled to this
+CROP_SIDE = 512  # ...and scaled to this...
+CROPPED_OBJECT = 32  # ...which brings the small objects to this
 MOST_CROWDED = 1000  # objects in an image that the number of proposals provides for; each one costs time in every image
 
 
@@ -42,7 +43,7 @@ def fitted(config: Config, samples: Sequence[Sample], given: Collection[str] = (
     short_side, tile = config.short_side if "short_side" in given else short_side, config.tile
     if not {"tile", "short_side"} & set(given):
         shrunk = small * short_side < TINY_OBJECT and usual > 1.25 * short_side
-        tile = 32 * round(CROP_SIDE * max(1 / MOST_ENLARGED, small * usual / SMALL_OBJECT) / 32) if shrunk else 0
+        tile = 32 * round(CROP_SIDE * max(1 / MOST_ENLARGED, small * usual / CROPPED_OBJECT) / 32) if shrunk else 0
     most_in_an_image = int(counts.max())
     if tile:  # from here on, a crop is the image
         short_side, elongation = short_side if "short_side" in given else CROP_SIDE, 1
