@@ -1,6 +1,7 @@
 import copy
 import json
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ import frcnn
 from frcnn import FrcnnError, presets
 from frcnn.data import read_dataset
 from frcnn.data.files import FileError
-from frcnn.training.batches import batches
+from frcnn.training.batches import batches, rare_first
 from frcnn.training.budget import Budget
 from frcnn.training.learner import Learner
 from frcnn.training.schedule import rate_share
+from frcnn.training.token_cache import TokenCache
 from frcnn.weights.loading import adapted
+from frcnn.weights.pretrained import untrained_model
 
 
 def records(folder):
@@ -73,11 +76,25 @@ def test_augmented_boxes_stay_on_their_objects_and_an_epoch_has_each_image_once(
     assert sorted(sample.image for sample in seen) == sorted(sample.image for sample in samples)
 
 
-def test_an_echo_brings_in_new_images_slowly_and_leaves_none_out(shapes):
-    stream = batches(read_dataset(shapes).splits["train"], presets.FAST.changed({"short_side": 32}), seed=0, echo=3)
-    drawn = [next(stream).samples for _ in range(80)]
-    assert [len({s for batch in drawn[:n] for s in batch}) for n in (3, 30, 60)] == [2, 20, 40]
-    assert len({s for batch in drawn[60:] for s in batch}) == 40
+def test_rare_classes_and_empty_images_come_about_as_early_as_common_ones(shapes):
+    sample = next(sample for sample in read_dataset(shapes).samples if len(sample.labels) == 2)
+    common, rare, empty = (sample.where(keep) for keep in (sample.labels == 0, sample.labels == 1, sample.labels < 0))
+    samples = [common] * 1800 + [rare] * 100 + [empty] * 100
+    ranked = rare_first(samples, seed=0)
+    assert Counter(ranked) == Counter(samples) and ranked != rare_first(samples, seed=1)
+    assert all(20 <= ranked[:90].count(kind) <= 45 for kind in (common, rare, empty))  # by chance: 81, 4.5 and 4.5
+
+
+@pytest.mark.parametrize("room", [10**9, 0])
+def test_a_short_timed_run_goes_over_the_images_whose_tokens_it_kept(shapes, small, room, monkeypatch):
+    seen, tokens = [], TokenCache._tokens
+    monkeypatch.setattr(TokenCache, "_tokens", lambda cache, s, view: seen.append(s.image) or tokens(cache, s, view))
+    monkeypatch.setattr("frcnn.training.token_cache.MOST_BYTES", room)
+    monkeypatch.setattr("frcnn.training.launch.new_model", lambda config, classes, _: untrained_model(config, classes))
+    monkeypatch.setattr(Budget, "progress", lambda _, step: step / 10)
+    frcnn.train(shapes, "run", minutes=9, val_split="none", config=small("balanced"), device="cpu", precision="fp32")
+    assert len(seen) == 20 and len(set(seen[:12])) == 12 and len(set(seen[12:])) == 8
+    assert len(set(seen)) == 12 if room else len(set(seen)) > 12
 
 
 def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):
@@ -89,6 +106,14 @@ def test_a_timed_run_leaves_room_to_finish_and_its_schedule_ends(monkeypatch):
         budget.took(0.5)
     assert 80 < now < 90
     assert rate_share(presets.FAST, last) < 0.02
+
+
+def test_a_step_that_compiled_is_left_out_of_the_schedule(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 60)
+    budget = Budget(None, seconds=100, began=0, first_step=0, compiling=True)
+    budget.took(60)
+    budget.took(0.5)
+    assert budget.progress(2) == 0 and budget.step_seconds == 0.5
 
 
 @pytest.mark.parametrize("options", [{"steps": 0}, {"minutes": float("nan")}, {"steps": 1, "epochs": 1}, {"seed": -1}])

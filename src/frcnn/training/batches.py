@@ -1,5 +1,6 @@
 """Training batches. Each depends only on the seed and its number."""
 
+from collections import Counter
 from collections.abc import Generator, Sequence
 from functools import lru_cache
 from itertools import count
@@ -39,27 +40,34 @@ def batches_per_epoch(samples: Sequence[Sample], config: Config) -> int:
     return -(-len(samples) // config.batch_size)
 
 
+def rare_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """A random order in which any first few images show each class, and empty ground, about equally often."""
+    counts = [Counter(sample.labels[~sample.ignored].tolist() or [None]) for sample in samples]
+    images = Counter(label for own in counts for label in own)
+    worth = [sum(objects**0.5 / images[label] for label, objects in own.items()) for own in counts]
+    return [samples[i] for i in np.argsort(np.random.default_rng([seed, 3]).exponential(size=len(worth)) / worth)]
+
+
 def batches(
-    samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1, echo: int = 1
+    samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1, ranked: bool = False
 ) -> Generator[Batch, None, None]:
     """Endless batches, loaded ahead of their use. Several processes share them out by `first` and `every`.
 
-    With an `echo` of n, only every nth batch is new until all have been seen, and the rest are drawn from earlier ones.
+    The first epoch keeps the order of `ranked` samples.
     """
 
     @lru_cache(maxsize=2)
     def plan(epoch: int) -> list[np.ndarray]:
         """Wide images go with wide ones and tall with tall, so that little of a batch is padding."""
         random = np.random.default_rng([seed, 0, epoch])
-        order = np.array(sorted(random.permutation(len(samples)), key=lambda i: samples[i].width < samples[i].height))
+        shuffled = np.arange if ranked and not epoch else random.permutation
+        order = np.array(sorted(shuffled(len(samples)), key=lambda i: samples[i].width < samples[i].height))
         groups = np.split(order, range(config.batch_size, len(order), config.batch_size))
-        return [groups[i] for i in random.permutation(len(groups))]
+        return sorted(groups, key=min) if ranked and not epoch else [groups[i] for i in shuffled(len(groups))]
 
     def load(number: int) -> Batch:
-        per_epoch, random = batches_per_epoch(samples, config), np.random.default_rng([seed, 1, number])
-        epoch, place = divmod(number, per_epoch)
-        if epoch < echo:
-            epoch, place = 0, int(random.integers(number // echo + 1)) if number % echo else number // echo
+        epoch, place = divmod(number, batches_per_epoch(samples, config))
+        random = np.random.default_rng([seed, 1, number])
         chosen, zoom = [samples[i] for i in plan(epoch)[place]], random.uniform(*config.zoom)
         images, targets, views = zip(*(augment(sample, config, zoom, random) for sample in chosen), strict=True)
         return Batch(chosen, list(images), list(targets), list(views))

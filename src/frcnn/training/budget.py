@@ -17,6 +17,7 @@ class Budget:
     first_step: float = field(default_factory=lambda: time.monotonic())  # ...and the time
     step_seconds: float = 0
     closing_seconds: float = 0  # the last validation and save
+    compiling: bool = False  # in the first step
 
     @property
     def spent(self) -> float:
@@ -43,5 +44,8 @@ class Budget:
         return (time.monotonic() - self.first_step) * (1 - progress) / max(progress - self.done, 1e-9)
 
     def took(self, seconds: float) -> None:
-        """Note the length of a step."""
-        self.step_seconds += (seconds - self.step_seconds) * (0.1 if self.step_seconds else 1)
+        """Note the length of a step. One that compiled is no part of the schedule, nor like those to come."""
+        if self.compiling:
+            self.compiling, self.first_step = False, time.monotonic()
+        else:
+            self.step_seconds += (seconds - self.step_seconds) * (0.1 if self.step_seconds else 1)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NoReturn
@@ -19,7 +19,7 @@ from frcnn.model.inputs import make_batch
 from frcnn.model.records import Losses
 from frcnn.terminal import progress_bar, say
 from frcnn.training import folder as files
-from frcnn.training.batches import Batch, batches, batches_per_epoch
+from frcnn.training.batches import Batch, batches, batches_per_epoch, rare_first
 from frcnn.training.budget import Budget
 from frcnn.training.crops import fixed_crops, repeated
 from frcnn.training.guards import memory_advice, stop_requests
@@ -33,7 +33,7 @@ from frcnn.weights import model_file
 READ_EVERY = 1.0  # seconds between readings of the losses, each of which makes the host wait for a GPU
 SAVE_EVERY = 100  # seconds
 MOST_BAD_STEPS = 20  # in a row
-ECHO = 3  # against the clock, an image whose tokens are cached teaches more for its cost than a new one
+FIRST_LOOK = 0.6  # of a timed run: after this share, an image whose tokens are cached teaches more than a new one
 
 
 class Run:
@@ -49,18 +49,16 @@ class Run:
         self.epoch_steps = math.ceil(batches_per_epoch(self.training, self.config) / self.step_batches)
         steps = plan.steps or (None if plan.epochs else self.config.steps)
         steps = steps or math.ceil((plan.epochs or self.config.epochs) * self.epoch_steps)
-        self.budget = Budget(steps, plan.minutes and 60 * plan.minutes, began - state.seconds, state.progress)
+        seconds = plan.minutes and 60 * plan.minutes
+        self.budget = Budget(steps, seconds, began - state.seconds, state.progress, compiling=plan.compile)
         self.cache = TokenCache(learner.model)
         self.best: Review | None = None  # of this sitting
         self._unread: list[tuple[torch.Tensor, list[Sample]]] = []
-        self._bad_steps, self._compiling = 0, plan.compile
+        self._bad_steps = 0
         self._last_read = self._last_save = self._save_seconds = self._image_seconds = 0.0
 
     def train(self) -> None:
-        state, budget, team = self.state, self.budget, self.team
-        first = state.step * self.step_batches + team.rank
-        echo = ECHO if budget.seconds and self.config.transformer and not self.config.tile and team.size == 1 else 1
-        stream = batches(self.training, self.config, state.plan.seed, first, team.size, echo)
+        state, budget, team, stream = self.state, self.budget, self.team, self._batches()
         with memory_advice(self.config), closing(stream), stop_requests() as stop, progress_bar() as show:
             self._time_validation()
             self._save()
@@ -94,6 +92,22 @@ class Run:
             state.finished = True
             self._save()
 
+    def _batches(self) -> Generator[Batch, None, None]:
+        """A timed run may be too short to make every image's tokens. It takes the best, and goes over those again."""
+        state, config, team, samples = self.state, self.config, self.team, self.training
+        if self.budget.seconds and config.transformer and not config.tile and team.size == 1:
+            samples = rare_first(samples, state.plan.seed)
+            with closing(batches(samples, config, state.plan.seed, state.step * self.step_batches, ranked=True)) as new:
+                while state.progress < FIRST_LOOK:
+                    yield next(new)
+            samples = samples if self.cache.full else samples[: self._trained_on]
+        yield from batches(samples, config, state.plan.seed, state.step * self.step_batches + team.rank, team.size)
+
+    @property
+    def _trained_on(self) -> int:
+        """Images so far, each as often as it was seen."""
+        return self.state.step * self.step_batches * self.config.batch_size
+
     def _step(self, stream: Iterator[Batch]) -> None:
         state, budget, began = self.state, self.budget, time.monotonic()
         torch.manual_seed(np.random.default_rng([state.plan.seed, 2, state.step, self.team.rank]).integers(2**63))
@@ -106,10 +120,7 @@ class Run:
         losses = self.learner.step(inputs, state.step, state.progress)
         self._unread.append((losses, [sample for part in parts for sample in part.samples]))
         state.step += 1
-        if self._compiling:  # which is no part of the schedule, nor of a usual step
-            self._compiling, budget.first_step = False, time.monotonic()
-        else:
-            budget.took(time.monotonic() - began)
+        budget.took(time.monotonic() - began)
         budget.closing_seconds = len(self._subset()) * self._image_seconds + self._save_seconds
 
     def _epoch_is_over(self) -> bool:
@@ -151,8 +162,7 @@ class Run:
 
     def _subset(self) -> Sequence[Sample]:
         """The validation images: the same each time, since the first validation is after an epoch or at the end."""
-        trained_on = self.state.step * self.step_batches * self.config.batch_size
-        return self.validation[: subset_size(min(trained_on, len(self.training)), self.config)]
+        return self.validation[: subset_size(min(self._trained_on, len(self.training)), self.config)]
 
     def review(self, model: FasterRCNN) -> Review | None:
         return validate(model, self._subset(), self.team, self.cache)[0] if self.validation else None
@@ -170,9 +180,8 @@ class Run:
         record = {"step": state.step, "epoch": round(state.step / self.epoch_steps, 3)}
         record |= {"seconds": round(self.budget.spent, 1), **_means(state.losses)}
         header, improved = state.header, True
-        if self.learner.phase.end == 1 and (
-            truth := self._subset()
-        ):  # until then, the RPN and head do not fit together
+        truth = self._subset()
+        if truth and self.learner.phase.end == 1:  # until then, the RPN and head do not fit together
             review, loss = validate(model, truth, self.team, self.cache)
             scores = review.scores
             self._image_seconds = (time.monotonic() - began) / len(truth)
