@@ -43,7 +43,9 @@ NARROW = choose_precision("auto", torch.device("cpu")) == torch.bfloat16
 
 def torchvision_runs(dataset: Dataset, options: argparse.Namespace) -> Iterator[tuple[float, FasterRCNN]]:
     samples = dataset.splits[options.train_split]
-    config = BALANCED.changed(fitted(BALANCED, samples))
+    given = {"short_side": options.peer_side} if options.peer_side else {}
+    config = BALANCED.changed(given)
+    config = config.changed(fitted(config, samples, given))
     trunk = resnet_fpn_backbone(backbone_name=options.trunk, weights=None, returned_layers=[2, 3, 4])
     trunk.body.load_state_dict(timm.create_model(f"{options.trunk}.tv_in1k", True, num_classes=0).state_dict())
     anchors = (*config.anchor_sizes, tuple(2 * side for side in config.anchor_sizes[-1]))
@@ -124,8 +126,9 @@ if __name__ == "__main__":
     training.add_argument("data", type=Path)
     training.add_argument("train_split")
     training.add_argument("scored_split")
-    training.add_argument("--minutes", type=float, nargs="*", default=[2], help="of each of frcnn's runs")
+    training.add_argument("--minutes", type=float, nargs="*", default=[1, 2], help="of each of frcnn's runs")
     training.add_argument("--peer-minutes", type=float, default=10)
+    training.add_argument("--peer-side", type=int, help="torchvision's short side, if not frcnn's")
     training.add_argument("--rate", type=float, default=0.0003, help="torchvision's, for AdamW")
     training.add_argument("--trunk", default="resnet18", help="torchvision's")
     given = parser.parse_args()

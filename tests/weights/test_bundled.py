@@ -10,8 +10,7 @@ def test_it_is_small_and_finds_vocs_objects_in_images_that_it_was_not_trained_on
     assert BUNDLED.stat().st_size < 20e6
     dataset = read_dataset(shared / "voc2007")
     train, val = ({sample.fingerprint for sample in dataset.splits[name]} for name in ("train", "val"))
-    assert train <= bundled.seen.training and not val & bundled.seen.training
-    assert len(bundled.seen.training) == 2500 + 1392  # as its card says
+    assert train == bundled.seen.training and not val & train
     truth = dataset.splits["val"][:12]
     found = [bundled.examine(sample, sample.image)[0] for sample in truth]
     assert score(truth, found, bundled.classes, "voc12").headline > 0.7
