@@ -60,10 +60,11 @@ def batches(
     def plan(epoch: int) -> list[np.ndarray]:
         """Wide images go with wide ones and tall with tall, so that little of a batch is padding."""
         random = np.random.default_rng([seed, 0, epoch])
-        shuffled = np.arange if ranked and not epoch else random.permutation
-        order = np.array(sorted(shuffled(len(samples)), key=lambda i: samples[i].width < samples[i].height))
+        in_order = ranked and not epoch
+        places = np.arange(len(samples)) if in_order else random.permutation(len(samples))
+        order = np.array(sorted(places, key=lambda i: samples[i].width < samples[i].height))
         groups = np.split(order, range(config.batch_size, len(order), config.batch_size))
-        return sorted(groups, key=min) if ranked and not epoch else [groups[i] for i in shuffled(len(groups))]
+        return sorted(groups, key=min) if in_order else [groups[i] for i in random.permutation(len(groups))]
 
     def load(number: int) -> Batch:
         epoch, place = divmod(number, batches_per_epoch(samples, config))
