@@ -17,6 +17,7 @@ from frcnn.ops.pooling import bin_weights
 NEIGHBOURS = (-10, -6, -3, -1, 0, 1, 3, 6, 10)  # how far, in tokens along each axis, likeness is looked up
 OUTLINE = 9  # cells along each side of a RoI's outline...
 SURROUNDINGS = 1.5  # ...which spans this multiple of the RoI
+FAINT = 0.01  # a shorter query fades out: the mean distinct token of a whole image is 0, but for rounding
 GAIN = 3  # a cue has few numbers beside the features that it joins, and would otherwise be drowned
 
 
@@ -36,7 +37,7 @@ class Tokens(NamedTuple):
 
     def likeness(self, queries: Tensor) -> Tensor:
         """The cosine between (..., C) and each token, as (..., rows × columns)."""
-        return F.normalize(queries, dim=-1) @ self.directions
+        return F.normalize(queries, dim=-1, eps=FAINT) @ self.directions
 
     def weights(self, boxes: Tensor, bins: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """The share of each row, and of each column, in each bin of each box: (R, bins, rows or columns)."""
