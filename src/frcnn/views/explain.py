@@ -96,8 +96,10 @@ def _pooled(model: FasterRCNN, features: Features, stages: Stages, colours: Tens
 
 def _lesson(model: FasterRCNN, batch: ImageBatch, features: Features, target: Objects) -> dict[str, Any]:
     """What a training step would take from this image."""
-    with model.autocast(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    gpus = [model.device.index] if model.device.type == "cuda" else []
+    with model.autocast(), torch.random.fork_rng(gpus):
+        for generator in torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus):
+            generator.manual_seed(0)
         (labelled,) = model.rpn.label_anchors(features, batch.sizes, [target])
         anchors = model.rpn.sample_anchors(features, batch.sizes, [target])
         rois = model.head.sample_rois(model.rpn.propose(features, batch.sizes, model.config.train_proposals), [target])
