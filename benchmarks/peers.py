@@ -28,7 +28,8 @@ TO_DETECTRON2 = {  # from torchvision's names, in turn
 
 class MaxPool(MultiScaleRoIAlign):
     def forward(self, maps: OrderedDict, boxes: list[torch.Tensor], _: object) -> torch.Tensor:
-        return roi_pool(maps["0"], boxes, 7, 1 / 16)
+        # In fp32, which autocast sees to only on a GPU.
+        return roi_pool(maps["0"].float(), [own.float() for own in boxes], 7, 1 / 16)
 
 
 def torchvision_network(name: str) -> FasterRCNN:
