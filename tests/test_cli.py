@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 import subprocess
@@ -26,6 +27,18 @@ def test_commands_that_need_no_model_do_not_import_torch(arguments, shapes):
     )
     assert done.returncode == 0
     assert "argparse" in done.stderr and "torch" not in done.stderr
+
+
+@pytest.mark.parametrize("name", sorted(set(frcnn.__all__) - {"FrcnnError"}))
+def test_a_signature_can_be_read_though_its_types_are_imported_late(name):
+    assert inspect.signature(getattr(frcnn, name)).parameters
+
+
+@pytest.mark.parametrize(("line", "meant"), [("trian", "train"), ("train data --schedule alternate", "alternating")])
+def test_a_mistyped_choice_gets_a_suggestion(run, capsys, line, meant):
+    with pytest.raises(SystemExit):
+        run(*line.split())
+    assert f"maybe you meant '{meant}'" in capsys.readouterr().err
 
 
 def test_demo(run, tiny, bundled, monkeypatch):

@@ -1,6 +1,6 @@
 """The Python interface. Each function imports torch only once its arguments have been found sound."""
 
-from __future__ import annotations
+from __future__ import annotations  # so that `inspect.signature` needs no name that is imported late
 
 import time
 from collections.abc import Mapping, Sequence
@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from frcnn.evaluation import Metric, Scores
     from frcnn.model.faster_rcnn import FasterRCNN
 
-    Model = Detector | str | Path
-
-Settings = Mapping[str, Any] | str | Path
+type Model = Detector | str | Path
+type Settings = Mapping[str, Any] | str | Path
 
 
 def load(

@@ -130,7 +130,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def score_threshold(self) -> float:
         return 0.5 if self.threshold is None else self.threshold
 
-    def changed(self, changes: Mapping[str, Any], source: object = "settings") -> "Config":
+    def changed(self, changes: Mapping[str, Any], source: object = "settings") -> Config:
         """A checked copy with some settings replaced. `source` names where they came from, for the error."""
         try:
             return msgspec.convert(msgspec.structs.asdict(self) | dict(changes), Config, strict=False)

@@ -16,7 +16,7 @@ from frcnn.data.images import read_image, upright_rgb
 from frcnn.errors import FrcnnError
 from frcnn.model.records import Objects
 
-Source = str | PathLike[str] | Image.Image | NDArray[Any] | torch.Tensor
+type Source = str | PathLike[str] | Image.Image | NDArray[Any] | torch.Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """A model that is ready to use: images in, NumPy out."""
 
-from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby, islice
+from __future__ import annotations  # so that `inspect.signature` needs no name that is imported late
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import batched, groupby
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -29,7 +31,7 @@ LARGE = 50_000_000  # values in an image, above which it is not batched
 
 
 class Detector:
-    def __init__(self, model: "FasterRCNN | OnnxModel", seen: Seen | None = None) -> None:
+    def __init__(self, model: FasterRCNN | OnnxModel, seen: Seen | None = None) -> None:
         self.model = model.eval() if isinstance(model, FasterRCNN) else model
         self.seen = seen or Seen()
 
@@ -77,7 +79,7 @@ class Detector:
             raise FrcnnError("predict_many takes a list of images. For one, use predict.")
         at_once = GPU_BATCH if self.model.device.type == "cuda" else 1
         for shape, alike in groupby(_loaded(images, copy=at_once > 1), key=lambda pair: pair[1].shape):
-            while batch := list(islice(alike, at_once if shape.numel() < LARGE else 1)):
+            for batch in batched(alike, at_once if shape.numel() < LARGE else 1, strict=False):
                 yield from self._detect(batch, score, tile, only, agnostic)
 
     @torch.no_grad()
@@ -106,7 +108,7 @@ class Detector:
 
     def _detect(
         self,
-        batch: list[tuple[Source, torch.Tensor]],
+        batch: Sequence[tuple[Source, torch.Tensor]],
         score: float | None,
         tile: int | None,
         only: Collection[str] | None,

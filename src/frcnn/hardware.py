@@ -61,7 +61,7 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
         raise FrcnnError(f"There is no precision {name!r}. Use auto, {', '.join(PRECISIONS)}.")
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():  # which every processor with AMX also has
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):  # any with AMX has this too
         return torch.bfloat16
     return torch.float32
 

@@ -22,7 +22,7 @@ from frcnn.terminal import say, tracked
 
 RESULTS = "predictions.json"
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def draw_files(detector: Detector, sources: Sources, out: Path, overwrite: bool, **how: Any) -> list[Record]:

@@ -5,18 +5,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-THREADS = min(8, max(1, (os.cpu_count() or 1) // 2))
+THREADS = min(8, max(1, (os.process_cpu_count() or 1) // 2))
 MOST_PIXELS = 100_000_000  # in the images that are loaded ahead
 
 
-def prefetched(
+def prefetched[Item, Result](
     load: Callable[[Item], Result], items: Iterable[Item], size: Callable[[Result], Iterable[int]] = lambda _: ()
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map(load, items)`, in order, a few items ahead: fewer, or none, where the last result's `size` was large."""
     waiting: deque[Future[Result]] = deque()
     ahead = 0

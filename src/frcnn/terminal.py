@@ -5,14 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
-
-Item = TypeVar("Item")
 
 LOG_EVERY = 30  # seconds between progress lines, where there is no terminal to redraw
 
@@ -52,7 +49,7 @@ def progress_bar() -> Iterator[Callable[[float, float, str], None]]:
         live.stop()
 
 
-def tracked(items: Iterable[Item], total: int) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], total: int) -> Iterator[Item]:
     """The items, one for each image, with a progress bar. The total may be a guess, or 0 where there is none."""
     began = time.monotonic()
     with progress_bar() as show:

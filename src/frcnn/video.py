@@ -23,7 +23,7 @@ CAMERA_DRIVERS = {"win32": ("dshow", "video={}"), "darwin": ("avfoundation", "{}
 ALONE = {"protocol_whitelist": "none"}  # a playlist may not name other files or addresses
 TICK = Fraction(1, 90_000)  # of the written video's clock, in seconds
 
-Predict = Callable[[Iterable[NDArray]], Iterator[Detections]]
+type Predict = Callable[[Iterable[NDArray]], Iterator[Detections]]
 
 
 def annotate(source: Path | str, predict: Predict, drawn: Path, lines: Path) -> Counter[str]:

@@ -85,5 +85,5 @@ def test_mps_is_chosen_only_if_a_trial_step_agrees_with_the_cpu(monkeypatch, fac
 
 @pytest.mark.parametrize(("native", "chosen"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, chosen):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert hardware.choose_precision("auto", torch.device("cpu")) == chosen

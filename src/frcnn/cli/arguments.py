@@ -11,11 +11,12 @@ MODEL = "a run folder, a .safetensors, .onnx or torchvision Faster R-CNN .pth fi
 
 
 def parser() -> ArgumentParser:
-    top = ArgumentParser("frcnn", description="Train and use a Faster R-CNN object detector.")
+    top = ArgumentParser("frcnn", description="Train and use a Faster R-CNN object detector.", suggest_on_error=True)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str) -> ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        return commands.add_parser(name, help=purpose, description=description, suggest_on_error=True)
 
     demo = command("demo", "detect objects in a photo, then train a detector on generated shapes")
     _output(demo)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -136,16 +137,15 @@ def _inspect_images(images: list[Path], failures: list[tuple[str, FileError]]) -
     facts: dict[Path, ImageFacts] = {}
     errors: list[FileError] = []
 
-    def inspect(share: list[Path]) -> None:
+    def inspect(share: tuple[Path, ...]) -> None:
         for image in share:
             try:
                 facts[image] = inspect_image(image)
             except FileError as error:
                 errors.append(error)
 
-    images = list(dict.fromkeys(images))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        list(pool.map(inspect, (images[start : start + 16] for start in range(0, len(images), 16))))
+    with ThreadPoolExecutor(min(os.process_cpu_count() or 1, 8)) as pool:
+        list(pool.map(inspect, batched(dict.fromkeys(images), 16, strict=False)))
     failures += [("unreadable image", error) for error in sorted(errors, key=str)]
     return facts
 

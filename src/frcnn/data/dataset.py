@@ -31,6 +31,12 @@ class Sample:
         """The objects that count as neither a positive nor a negative in training."""
         return self.difficult | self.crowd
 
+    @property
+    def known_scores(self) -> NDArray[np.float64]:
+        """`scores`, of objects that must be predictions."""
+        assert self.scores is not None
+        return self.scores
+
     def where(self, keep: NDArray[np.bool_]) -> Self:
         """The same image with only some of its objects."""
         names = "boxes", "labels", "difficult", "crowd", "areas", "scores"

@@ -6,15 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import yaml
 from lxml import etree
 
 from frcnn.errors import FrcnnError
-
-T = TypeVar("T")
 
 MAX_MEGABYTES = {"JSON": 2000, "XML": 250, "text": 250, "YAML": 1}
 MAX_YAML_DEPTH = 32
@@ -103,7 +101,7 @@ def read_xml(path: Path) -> etree._Element | None:
     return root
 
 
-def read_json(path: Path, shape: type[T]) -> T:
+def read_json[T](path: Path, shape: type[T]) -> T:
     """Decode straight into `shape`, which skips every other key unparsed. An empty file is an empty object."""
     data = read_bytes(path, "JSON")
     try:

@@ -21,7 +21,7 @@ class Box(msgspec.Struct, gc=False):
     area: float | None = None
 
     @classmethod
-    def around(cls, name: str, points: list[float]) -> "Box":
+    def around(cls, name: str, points: list[float]) -> Box:
         """The bounding box of x, y, x, y, ..."""
         if len(points) < 4 or len(points) % 2 or math.isnan(sum(points)):
             return cls(name, math.nan, math.nan, math.nan, math.nan)

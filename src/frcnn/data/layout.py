@@ -154,7 +154,7 @@ class Folder:
                 plain = FILLER.fullmatch(sibling.name.lower()) or split_in(sibling.name, alone=True)
                 if sibling.name not in NOT_DATA:
                     files += walk(sibling, NOT_DATA, deep=bool(plain) or "image" in sibling.name.lower())
-        except (OSError, FileError):
+        except OSError, FileError:
             return []
         return files
 

@@ -99,7 +99,7 @@ def _table(summary: dict[str, Any]) -> list[str]:
     rows += [[name, *(cell(split["per_class"][name]) for split in splits.values())] for name in summary["classes"]]
     rows.append(["total", *map(cell, splits.values())])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows]
 
 
 def _size_lines(summary: dict[str, Any]) -> list[str]:

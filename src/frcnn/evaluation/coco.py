@@ -48,7 +48,7 @@ def _curves(truth: Sequence[Sample], found: Sequence[Sample], classes: int, caps
         iscrowd=np.concatenate([s.crowd for s in truth]),
     )
     images, boxes, labels = _columns(found)
-    scores = np.concatenate([s.scores for s in found])
+    scores = np.concatenate([s.known_scores for s in found])
     evaluator = COCOeval(objects, objects.load_res(np.column_stack([images, boxes, scores, labels])), "bbox")
     evaluator.params.max_dets = caps
     evaluator.evaluate()

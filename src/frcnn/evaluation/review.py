@@ -62,8 +62,7 @@ class Review:
 
 
 def outcome(truth: Sample, found: Sample, evidence: Evidence | None, threshold: float) -> Outcome:
-    assert found.scores is not None
-    found = found.where(found.scores > threshold)
+    found = found.where(found.known_scores > threshold)
     claims = nearest(truth, found, 0.5)
     claimed, firsts = np.unique(claims, return_index=True)
     spare = ~np.isin(claims, np.flatnonzero(truth.ignored))  # detections that are neither right nor excused

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from frcnn.data.dataset import Sample
 
-Metric = Literal["coco", "voc07", "voc12"]
+type Metric = Literal["coco", "voc07", "voc12"]
 REMEDIES = {  # for each reason that an object is missed, in the order of the detector's stages
     "unknown class": "train on images of this class",
     "no anchor fits": "train with other `anchor_sizes` or `anchor_ratios`, or a larger `short_side`",
@@ -74,6 +74,7 @@ def _table(rows: list[list[Any]]) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
     for first, *rest in cells:
-        line = first + " " * (widths[0] - cell_len(first)) + "".join(map(str.rjust, rest, (w + 2 for w in widths[1:])))
+        figures = map(str.rjust, rest, (width + 2 for width in widths[1:]), strict=True)
+        line = first + " " * (widths[0] - cell_len(first)) + "".join(figures)
         lines.append(line.rstrip())
     return "\n".join(lines)

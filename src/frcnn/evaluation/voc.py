@@ -41,7 +41,7 @@ def rank(truth: Sequence[Sample], found: Sequence[Sample], min_iou: float) -> tu
         match = nearest(objects, detections, min_iou)
         matches.append(np.where(match >= 0, first + match, -1))  # objects are numbered across all images
         first += len(objects.labels)
-    matched, scores = np.concatenate(matches), np.concatenate([s.scores for s in found])
+    matched, scores = np.concatenate(matches), np.concatenate([s.known_scores for s in found])
     ignored = np.flatnonzero(np.concatenate([s.ignored for s in truth]))
     order = np.argsort(-scores, kind="stable")
     order = order[~np.isin(matched[order], ignored)]

@@ -17,8 +17,8 @@ from frcnn.model.rpn import RPN
 from frcnn.model.transformer import Transformer
 from frcnn.model.trunk import Trunk
 
-Images = ImageBatch | Sequence[Tensor]
-Part = Literal["rpn", "head"]
+type Images = ImageBatch | Sequence[Tensor]
+type Part = Literal["rpn", "head"]
 
 
 class FasterRCNN(nn.Module):
@@ -101,7 +101,7 @@ class FasterRCNN(nn.Module):
     def features(self, batch: ImageBatch) -> Features:
         if batch.features:
             return batch.features
-        tokens = list(map(Tokens.of, batch.tokens, batch.sizes))
+        tokens = list(map(Tokens.of, batch.tokens, batch.sizes, strict=bool(self.transformer)))
         with self.autocast():
             maps = self.trunk(batch.pixels)
             maps = self.pyramid(maps, tokens) if self.pyramid else maps

@@ -15,7 +15,7 @@ from frcnn.ops import winograd
 BAND_VALUES = 3_000_000
 LARGE_WEIGHT = 10_000_000  # values: a packed copy of more would cost memory, and save no time
 
-_prepared: WeakKeyDictionary["Conv | Linear", tuple[object, dict[object, Tensor]]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[Conv | Linear, tuple[object, dict[object, Tensor]]] = WeakKeyDictionary()
 
 
 class Conv(nn.Conv2d):

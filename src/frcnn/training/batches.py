@@ -50,7 +50,7 @@ def rare_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
 
 def batches(
     samples: Sequence[Sample], config: Config, seed: int, first: int = 0, every: int = 1, ranked: bool = False
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """Endless batches, loaded ahead of their use. Several processes share them out by `first` and `every`.
 
     The first epoch keeps the order of `ranked` samples.
@@ -62,7 +62,7 @@ def batches(
         random = np.random.default_rng([seed, 0, epoch])
         in_order = ranked and not epoch
         places = np.arange(len(samples)) if in_order else random.permutation(len(samples))
-        order = np.array(sorted(places, key=lambda i: samples[i].width < samples[i].height))
+        order = np.array(sorted(places.tolist(), key=lambda i: samples[i].width < samples[i].height))
         groups = np.split(order, range(config.batch_size, len(order), config.batch_size))
         return sorted(groups, key=min) if in_order else [groups[i] for i in random.permutation(len(groups))]
 

@@ -27,7 +27,8 @@ from frcnn.weights.loading import adapted, open_model
 from frcnn.weights.model_file import NAME, Header, Seen, read_contents
 from frcnn.weights.pretrained import empty_model, new_model
 
-Report = Callable[[Path, str, Review | None, list[dict[str, float]]], None]  # writes the page, with a title and the log
+# Writes the page, with a title and the log.
+type Report = Callable[[Path, str, Review | None, list[dict[str, float]]], None]
 
 
 def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float, report: Report) -> Detector:

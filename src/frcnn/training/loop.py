@@ -92,7 +92,7 @@ class Run:
             state.finished = True
             self._save()
 
-    def _batches(self) -> Generator[Batch, None, None]:
+    def _batches(self) -> Generator[Batch]:
         """A timed run may be too short to make every image's tokens. It takes the best, and goes over those again."""
         state, config, team, samples = self.state, self.config, self.team, self.training
         if self.budget.seconds and config.transformer and not config.tile and team.size == 1:

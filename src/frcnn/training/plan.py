@@ -49,7 +49,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         if self.init != "backbone" and self.backbone:
             raise FrcnnError("The model given to --init brings its own trunk, so --backbone cannot go with it.")
 
-    def resumed_with(self, options: dict[str, Any], config: Config) -> "Plan":
+    def resumed_with(self, options: dict[str, Any], config: Config) -> Plan:
         """The plan of a run that goes on. Options that would make it another run are refused."""
         asked = config.changed(options["settings"])
         pairs = [(name, getattr(config, name), getattr(asked, name)) for name in options["settings"]]
@@ -60,7 +60,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
                 raise FrcnnError(f"The run was started {started}, so it cannot go on with {name} = {now}.")
         return msgspec.structs.replace(self, **{name: options[name] for name in MAY_CHANGE if name in options})
 
-    def read(self) -> "Material":
+    def read(self) -> Material:
         dataset = read_dataset(self.data, self.format, unlabelled=self.unlabelled)
         say(describe(dataset, brief=True))
         training, validation = choose_splits(dataset, self.train_split, self.val_split)
@@ -74,7 +74,7 @@ class Material(NamedTuple):
     validation: Sequence[Sample]
     held_out: bool  # the validation images were taken from the training split
 
-    def unseen_by(self, trained_on: frozenset[str]) -> "Material":
+    def unseen_by(self, trained_on: frozenset[str]) -> Material:
         """Without validation images that the model learnt from in an earlier run. Held-out ones are trained on."""
         known = [sample for sample in self.validation if sample.fingerprint in trained_on]
         if known:

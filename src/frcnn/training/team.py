@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from frcnn.errors import FrcnnError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Team:
         """The leader alone reads and writes the run's folder, so machines need no shared disk."""
         return self.rank == 0
 
-    def gather(self, part: Result) -> list[Result]:
+    def gather[Result](self, part: Result) -> list[Result]:
         """Every member's part, in order of rank."""
         parts = [part] * self.size
         if self.size > 1:
@@ -39,7 +37,7 @@ class Team:
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def from_leader(self, work: Callable[[], Result]) -> Result:
+    def from_leader[Result](self, work: Callable[[], Result]) -> Result:
         """Only the leader does the work. All get its result, or all stop with its error."""
         if self.size == 1:
             return work()

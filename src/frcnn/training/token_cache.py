@@ -26,7 +26,8 @@ class TokenCache:
 
     def batch(self, batch: ImageBatch, samples: Sequence[Sample], views: Sequence[View]) -> ImageBatch:
         """With its tokens, if the model has a transformer."""
-        return batch._replace(tokens=list(map(self._tokens, samples, views))) if self.model.transformer else batch
+        tokens = map(self._tokens, samples, views, strict=True)
+        return batch._replace(tokens=list(tokens)) if self.model.transformer else batch
 
     def _tokens(self, sample: Sample, view: View) -> Tensor:
         """A mirrored image gets its own tokens in mirrored order, which costs nothing."""

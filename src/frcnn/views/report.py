@@ -105,13 +105,12 @@ def _worst(review: Review) -> list[dict[str, Any]]:
     pictures = []
     images = zip(review.outcomes, review.truth, review.found, strict=True)
     for outcome, truth, found in sorted((i for i in images if i[0].errors), key=lambda i: -i[0].errors)[:WORST]:
-        assert found.scores is not None
         scale = PICTURE / max(truth.width, truth.height)
         size = max(1, round(truth.width * scale)), max(1, round(truth.height * scale))
         image = read_sample(truth, scale)[1].resize(size, Image.Resampling.BILINEAR)
         drawings = [
             draw_boxes(image, s.boxes * scale, [review.classes[k] for k in s.labels], s.scores, dashed=s.ignored)
-            for s in (truth, found.where(found.scores > review.threshold))
+            for s in (truth, found.where(found.known_scores > review.threshold))
         ]
         errors = Counter(reason or "missed" for reason in outcome.missed.values())
         errors["false alarm"] = outcome.errors - len(outcome.missed)

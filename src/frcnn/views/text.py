@@ -7,7 +7,7 @@ from font_source_sans_pro import SourceSansProSemibold
 from noto_cjk_sans_jp_regular import FONT_PATH as NotoSansCJK
 from PIL import Image, ImageDraw, ImageFont
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 
 _load_font = lru_cache(maxsize=16)(ImageFont.truetype)
 
