@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ def output_paths(sources: Sources, out: Path) -> dict[Path | str, Path]:
     """The files' own folder structure, under `out`. No two get one name, even where letter case does not count."""
     files = [*sources.images, *(video for video in sources.videos if isinstance(video, Path))]
     folders = {file: file.parent.resolve().parts[1:] for file in files}  # without the drive
-    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071 (these are parts, not characters)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     paths, taken = {}, set()
     for source in *sources.images, *sources.videos:
         if isinstance(source, str):
