@@ -32,6 +32,24 @@ def run(capsys):
     return run
 
 
+@pytest.fixture
+def before_step(monkeypatch):
+    """Have something happen as a given step begins."""
+    from frcnn.training.learner import Learner
+
+    def arrange(number, action):
+        step, pending = Learner.step, [action]
+
+        def hooked(self, batches, now, progress):
+            if now == number and pending:
+                pending.pop()()
+            return step(self, batches, now, progress)
+
+        monkeypatch.setattr(Learner, "step", hooked)
+
+    return arrange
+
+
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))

@@ -10,7 +10,6 @@ from torchvision.ops import box_iou
 
 import frcnn
 from frcnn import hardware
-from frcnn.training.learner import Learner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 GPU = "cuda"
@@ -28,15 +27,8 @@ def test_a_step_has_the_cpus_gradients():
 
 
 @pytest.mark.parametrize("precision", hardware.PRECISIONS)
-def test_an_interrupted_run_learns_a_model_that_works_on_a_cpu(shapes, tiny, precision, monkeypatch):
-    step = Learner.step
-
-    def interrupted(self, batches, number, progress):
-        if number == 100:
-            signal.raise_signal(signal.SIGINT)
-        return step(self, batches, number, progress)
-
-    monkeypatch.setattr(Learner, "step", interrupted)
+def test_an_interrupted_run_learns_a_model_that_works_on_a_cpu(shapes, tiny, precision, before_step):
+    before_step(100, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(shapes, "run", epochs=16, **tiny | {"device": GPU, "precision": precision})
     assert frcnn.train(resume="run").model.device.type == GPU

@@ -13,7 +13,6 @@ from frcnn.model.cues import CellCues, RegionCues, Tokens
 from frcnn.model.transformer import Transformer
 from frcnn.ops.pooling import bin_weights
 from frcnn.training import token_cache
-from frcnn.training.learner import Learner
 from frcnn.weights.model_file import Header, Seen, write_model
 
 
@@ -78,16 +77,9 @@ def test_it_learns_with_each_image_through_the_frozen_transformer_once(shapes, o
     assert all(np.array_equal(before[name], after[name]) for name in before if name.startswith("transformer."))
 
 
-def test_neither_resuming_nor_a_full_cache_changes_a_bit(shapes, options, monkeypatch):
+def test_neither_resuming_nor_a_full_cache_changes_a_bit(shapes, options, before_step, monkeypatch):
     frcnn.train(shapes, "alone", steps=22, **options)
-    step = Learner.step
-
-    def interrupted(self, batches, number, progress):
-        if number == 18:
-            signal.raise_signal(signal.SIGINT)
-        return step(self, batches, number, progress)
-
-    monkeypatch.setattr(Learner, "step", interrupted)
+    before_step(18, lambda: signal.raise_signal(signal.SIGINT))
     monkeypatch.setattr(token_cache, "MOST_BYTES", 20_000)
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(shapes, "run", steps=22, **options)

@@ -64,16 +64,10 @@ def test_an_alternating_run_learns(shapes, tiny):
     assert frcnn.evaluate(detector, shapes, "test").summary["AP50"] > 0.85
 
 
-def test_it_resumes_in_each_of_the_four_steps_to_the_same_bits(shapes, tiny, monkeypatch):
+def test_it_resumes_in_each_of_the_four_steps_to_the_same_bits(shapes, tiny, before_step):
     frcnn.train(shapes, "alone", steps=24, schedule="alternating", **tiny)
-    plain = Learner.step
-
-    def interrupted(self, batches, number, progress):
-        if number in (3, 7, 9, 15, 21):
-            signal.raise_signal(signal.SIGINT)
-        return plain(self, batches, number, progress)
-
-    monkeypatch.setattr(Learner, "step", interrupted)
+    for step in 3, 7, 9, 15, 21:
+        before_step(step, lambda: signal.raise_signal(signal.SIGINT))
     for options in [{"data": shapes, "out": "run", "steps": 24, "schedule": "alternating", **tiny}] + [
         {"resume": "run"}
     ] * 4:

@@ -35,23 +35,6 @@ def left_alone(shapes, tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def before_step(monkeypatch):
-    """Have something happen as a given step begins."""
-
-    def arrange(number, action):
-        step, pending = Learner.step, [action]
-
-        def hooked(self, batches, now, progress):
-            if now == number and pending:
-                pending.pop()()
-            return step(self, batches, now, progress)
-
-        monkeypatch.setattr(Learner, "step", hooked)
-
-    return arrange
-
-
-@pytest.fixture
 def interrupted(shapes, tiny, before_step):
     """A run in ./run, on a copy of the data in ./data, stopped by Ctrl-C in its second epoch."""
     shutil.copytree(shapes, "data")
