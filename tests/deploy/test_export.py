@@ -12,7 +12,7 @@ from PIL import Image
 
 import frcnn
 from frcnn import FrcnnError
-from frcnn.deploy import exporting
+from frcnn.deploy import exporting, runtime
 from frcnn.detections import as_pixels
 
 
@@ -38,6 +38,16 @@ def test_the_export_gives_the_models_detections_at_any_size(exported, trained, s
             np.testing.assert_allclose(got.scores, expected.scores, atol=0.001)
             assert got.names == expected.names
     assert copy.predict(shapes / "test" / "40.png", score=0).scores.min() < 0.05
+
+
+def test_a_large_file_is_not_packed_and_gives_the_same_detections(exported, shapes, monkeypatch):
+    usual = frcnn.load(exported)
+    monkeypatch.setattr(runtime, "LARGE_FILE", exported.stat().st_size - 1)
+    large = frcnn.load(exported)
+    assert large.model.session.get_session_options().get_session_config_entry("session.disable_prepacking") == "1"
+    expected, got = (detector.predict(shapes / "test" / "40.png") for detector in (usual, large))
+    assert got.names == expected.names != []
+    np.testing.assert_allclose(got.boxes, expected.boxes, atol=0.05)
 
 
 def test_it_rounds_sizes_as_the_model_does(exported, trained, shapes):
