@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, roi_pool
 
 import frcnn
 from frcnn import hardware
+from frcnn.model.records import Features
+from frcnn.ops.pooling import roi_max_pool
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 GPU = "cuda"
@@ -24,6 +26,14 @@ def assert_alike(got, expected):
 
 def test_a_step_has_the_cpus_gradients():
     assert hardware.agrees_with_cpu(GPU)
+
+
+def test_max_pooling_has_the_cpus_bins_for_rois_of_every_size():
+    torch.manual_seed(0)
+    level, boxes = torch.randn(1, 8, 100, 100), torch.tensor([[0.0, 0, last, last] for last in range(100)])
+    features, first = Features([level.to(GPU)], [1], (100, 100)), torch.zeros(100, dtype=torch.long, device=GPU)
+    pooled = roi_max_pool(features.table, features.grids(first, first), boxes.to(GPU), 7)
+    assert torch.equal(pooled.permute(0, 3, 1, 2).cpu(), roi_pool(level, [boxes], 7))
 
 
 @pytest.mark.parametrize("precision", hardware.PRECISIONS)

@@ -11,12 +11,18 @@ METHODS = {
 }
 
 
+def divide_as_cuda_does(tensor, by):
+    return tensor.div(by) if isinstance(by, torch.Tensor) else tensor * (1 / by)
+
+
 @pytest.mark.parametrize(("method", "on_cpu"), [("align", True), ("max", True), ("max", False)])
 @pytest.mark.parametrize("seed", range(4))
 def test_values_and_gradients_match_torchvision(method, on_cpu, seed, monkeypatch):
     """Over two images and two levels, with RoIs that are tiny, huge, or partly off the map."""
     ours, theirs = METHODS[method]
-    monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu)  # to take a GPU's route
+    if not on_cpu:  # a GPU's route, and its rounding
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+        monkeypatch.setattr(torch.Tensor, "__truediv__", divide_as_cuda_does)
     torch.manual_seed(seed)
     maps = [torch.randn(2, 5, 23, 31, requires_grad=True), torch.randn(2, 5, 12, 16, requires_grad=True)]
     corners = torch.rand(200, 2) * 260 - 15

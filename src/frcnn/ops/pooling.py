@@ -88,7 +88,8 @@ def _maxima(table: Tensor, rows: Tensor, counts: Tensor) -> Tensor:
 
 def _bins(first: Tensor, last: Tensor, cells: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """Along one axis, each bin's first cell and its number of cells: (R, size) each."""
-    step = (last - first + 1).clamp(min=1) / size
+    # By a tensor: CUDA would multiply by a number's reciprocal, and that rounding gives many bins a cell too many.
+    step = (last - first + 1).clamp(min=1) / torch.full_like(first, size)
     edges = step[:, None] * torch.arange(size + 1, device=first.device)
     start = torch.minimum((first[:, None] + edges[:, :-1].floor().long()).clamp(min=0), cells[:, None])
     end = torch.minimum((first[:, None] + edges[:, 1:].ceil().long()).clamp(min=0), cells[:, None])
