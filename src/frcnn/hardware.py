@@ -54,14 +54,16 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
-    """`auto` takes 16 bits only where the hardware has them: emulated, they are slower than fp32."""
+    """`auto` takes 16 bits only where they are quicker than fp32."""
     if name in PRECISIONS:
         return PRECISIONS[name]
     if name != "auto":
         raise FrcnnError(f"There is no precision {name!r}. Use auto, {', '.join(PRECISIONS)}.")
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):  # any with AMX has this too
+    has = torch.cpu.get_capabilities().get
+    # Intel's AVX-512 BF16 is slower than its fp32, and some virtual machines hide its AMX. Only AMD has SSE4a.
+    if device.type == "cpu" and (has("amx_bf16") or (has("avx512_bf16") and has("sse4a"))):
         return torch.bfloat16
     return torch.float32
 

@@ -83,7 +83,16 @@ def test_mps_is_chosen_only_if_a_trial_step_agrees_with_the_cpu(monkeypatch, fac
     assert hardware.choose_device("auto").type == chosen
 
 
-@pytest.mark.parametrize(("native", "chosen"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, chosen):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+@pytest.mark.parametrize(
+    ("features", "chosen"),
+    [
+        pytest.param(["avx512_bf16", "sse4a"], torch.bfloat16, id="Zen 4"),
+        pytest.param(["sse4a"], torch.float32, id="Zen 3"),
+        pytest.param(["avx512_bf16", "amx_bf16"], torch.bfloat16, id="Xeon with AMX"),
+        pytest.param(["avx512_bf16"], torch.float32, id="Xeon without AMX"),
+        pytest.param(["neon", "bf16"], torch.float32, id="Arm"),
+    ],
+)
+def test_bf16_is_chosen_only_where_it_is_quicker(monkeypatch, features, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
     assert hardware.choose_precision("auto", torch.device("cpu")) == chosen
