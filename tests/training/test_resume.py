@@ -120,6 +120,11 @@ def test_a_second_run_in_one_folder_is_refused(interrupted, tiny):
                 frcnn.train(**options)
 
 
+def test_a_used_folder_is_refused_before_any_weights_are_fetched(trained, shapes, tiny):
+    with pytest.raises(FrcnnError, match="--overwrite"):
+        frcnn.train(shapes, trained, **tiny | {"backbone": "no_such_network"})
+
+
 def test_finished_missing_and_damaged_runs(trained, capsys):
     shutil.copytree(trained, "run")
     assert frcnn.train(resume="run").classes == ["blue", "red"]

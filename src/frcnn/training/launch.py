@@ -34,15 +34,19 @@ type Report = Callable[[Path, str, Review | None, list[dict[str, float]]], None]
 def start(plan: Plan, material: Material, out: Path | None, overwrite: bool, began: float, report: Report) -> Detector:
     with joined() as team, ExitStack() as held:
 
+        def refuse_used(folder: Path) -> None:
+            hint = f' To go on with that run: frcnn train --resume "{folder}"'
+            refuse_existing([folder / name for name in files.FILES], overwrite, hint)
+
         def claim_folder() -> Path:
             folder = output_folder(out, "train", [material.dataset.root])
             held.enter_context(files.locked(folder))
-            hint = f' To go on with that run: frcnn train --resume "{folder}"'
-            refuse_existing([folder / name for name in files.FILES], overwrite, hint)
+            refuse_used(folder)
             for name in files.FILES:  # or the earlier run's model could pass for this one's
                 (folder / name).unlink(missing_ok=True)
             return folder
 
+        team.from_leader(lambda: refuse_used(out) if out else None)  # before any download; again under the lock
         torch.manual_seed(plan.seed)
         model, trained_on = _first_model(plan, material)
         place(model, plan.device, plan.precision, plan.compile)
